@@ -1,0 +1,38 @@
+"""Probe the biases of vision encoders.
+
+pytest imports this package in every run, so its public names are resolved on first use.
+"""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from latent_probes.api import evaluate
+    from latent_probes.encoders.base import Encoder, Tokenizer
+    from latent_probes.encoders.loading import load
+    from latent_probes.errors import ProbeError
+    from latent_probes.results.model import Results
+    from latent_probes.results.storage import read_results
+    from latent_probes.stimuli.trials import Grid
+
+__version__ = "0.1.0"
+__all__ = ["Encoder", "Grid", "ProbeError", "Results", "Tokenizer", "evaluate", "load", "read_results"]
+
+_HOMES = {
+    "Encoder": "encoders.base",
+    "Grid": "stimuli.trials",
+    "ProbeError": "errors",
+    "Results": "results.model",
+    "Tokenizer": "encoders.base",
+    "evaluate": "api",
+    "load": "encoders.loading",
+    "read_results": "results.storage",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,0 +1,3 @@
+from latent_probes.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""Loading models, and the cache in front of them."""

@@ -1,0 +1,46 @@
+"""Errors that are shown as one message, without a traceback, and helpers for wording them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+
+class ProbeError(Exception):
+    """Something the user can put right. The message names the cause and the remedy."""
+
+
+class UnavailableError(ProbeError):
+    """A model or data set could not be downloaded."""
+
+
+class NotApplicableError(ProbeError):
+    """The question makes no sense for this kind of encoder."""
+
+
+class DataError(ProbeError):
+    """The user's images cannot be used. The message may name files, so it stays out of reports."""
+
+
+class IncomparableError(ProbeError):
+    """Two sets of results did not ask the same questions in the same way."""
+
+
+def listed(names: Iterable[object], most: int = 5) -> str:
+    """Join names for a message, counting those beyond `most`."""
+    texts = [str(name) for name in names]
+    rest = f" and {len(texts) - most} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + rest
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the closest choice, or nothing."""
+    from difflib import get_close_matches
+
+    close = get_close_matches(word, list(choices), n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""
+
+
+def one_line(error: BaseException) -> str:
+    """Another library's error, cut down to fit inside one of ours."""
+    text = " ".join(str(error).split())
+    return f"{type(error).__name__}: {text[:240]}{'...' if len(text) > 240 else ''}".removesuffix(": ")

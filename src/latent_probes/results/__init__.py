@@ -1,0 +1,1 @@
+"""The stored format, and what is done with saved results."""

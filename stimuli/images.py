@@ -1,0 +1,131 @@
+"""Reading image files as a viewer shows them."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from latent_probes.errors import DataError, one_line
+
+#: A file with more pixels is refused from its header.
+MAX_PIXELS = 64_000_000
+#: A photo with a longer short side is reduced to this, which bounds a batch's memory.
+MAX_SHORT_SIDE = 1024
+
+
+def pixel_digest(image: Image.Image) -> str:
+    digest = hashlib.sha256(f"{image.mode}{image.size}".encode())
+    digest.update(image.tobytes())
+    return digest.hexdigest()[:32]
+
+
+def as_viewed(image: Image.Image) -> Image.Image:
+    """Upright 8-bit sRGB, with white behind anything transparent."""
+    if image.mode == "RGB" and not image.info and image.format is None:
+        return image
+    profile, source_format = image.info.get("icc_profile"), image.format
+    bits = getattr(image, "tag_v2", {}).get(258, (16,))[0]  # TIFF states its depth, which may be 12
+    image = ImageOps.exif_transpose(image)
+    if image.mode.startswith(("I", "F")):
+        image = _to_eight_bits(image, bits, source_format)
+    alpha = None
+    if image.has_transparency_data:
+        image = image.convert("RGBA")
+        alpha = image.getchannel("A")
+    if image.mode not in ("L", "CMYK"):
+        image = image.convert("RGB")
+    image = _to_srgb(image, profile) if profile else image.convert("RGB")
+    viewed = Image.new("RGB", image.size, "white")
+    viewed.paste(image, mask=alpha)
+    return viewed
+
+
+def _to_eight_bits(image: Image.Image, bits: int, source_format: str | None) -> Image.Image:
+    """Scale by the bit depth, never by the image's own range, which would erase its exposure."""
+    values = np.asarray(image, dtype=np.float64)
+    white = 1 if image.mode == "F" else 2 ** min(bits, 16) - 1
+    if not (values.min() >= 0 and values.max() <= white):
+        raise DataError(
+            f"its {source_format or image.mode} values run from {values.min():g} to {values.max():g}, "
+            f"outside 0 to {white}, so it has no one appearance"
+        )
+    return Image.fromarray(np.rint(values * 255 / white).astype(np.uint8))
+
+
+def _to_srgb(image: Image.Image, profile: bytes) -> Image.Image:
+    from PIL import ImageCms
+
+    try:
+        srgb = ImageCms.createProfile("sRGB")
+        converted = ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode="RGB")  # type: ignore[arg-type]
+    except ImageCms.PyCMSError:  # viewers ignore a profile that is broken or does not fit
+        converted = None
+    return converted or image.convert("RGB")
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[Image.Image]:
+    """The file with only its header read. Any failure inside the block is reported with the file's name."""
+    too_large = f"{path} has over {MAX_PIXELS:,} pixels, the limit. Scale it down or remove it."
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+            image = Image.open(path)
+        with image:
+            if image.width * image.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            yield image
+    except Image.DecompressionBombError:
+        raise DataError(too_large) from None
+    except (OSError, ValueError, SyntaxError, EOFError, DataError) as error:
+        cause = str(error) if isinstance(error, DataError) else one_line(error)
+        raise DataError(
+            f"{path} cannot be read as an image ({cause}). Convert it to PNG or JPEG, or remove it."
+        ) from error
+
+
+def read_image(path: Path) -> Image.Image:
+    with opened(path) as file:
+        image = as_viewed(file)
+    scale = MAX_SHORT_SIDE / min(image.size)
+    if scale < 1:
+        image = image.resize(
+            (round(image.width * scale), round(image.height * scale)), Image.Resampling.LANCZOS
+        )
+    return image
+
+
+@dataclass(frozen=True)
+class Photo:
+    """One of the user's image files, read when it is drawn."""
+
+    path: Path
+    private: ClassVar[bool] = True
+
+    @property
+    def name(self) -> str:
+        return f"{self.path.parent.name}/{self.path.name}".lstrip("/")
+
+    def draw(self) -> Image.Image:
+        return read_image(self.path)
+
+
+@dataclass(frozen=True, eq=False)
+class Picture:
+    """An image that is already in memory."""
+
+    image: Image.Image
+    name: str = "image"
+    private: bool = True
+
+    def draw(self) -> Image.Image:
+        return as_viewed(self.image)
