@@ -1,0 +1,91 @@
+"""Two savings that leave a transformer's vectors as they are."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import nn
+
+#: Models whose blocks are known to use their linear layers by calling them, and to act token by token
+#: everywhere but in attention.
+PLAIN_TRANSFORMERS = (
+    "vit",
+    "deit",
+    "dinov2",
+    "dinov2_with_registers",
+    "clip_vision_model",
+    "siglip_vision_model",
+)
+
+
+class PackedLinear(nn.Module):
+    """A linear layer with its weight laid out for oneDNN once, instead of at every call."""
+
+    def __init__(self, linear: nn.Linear) -> None:
+        super().__init__()
+        self.packed = torch.ops.mkldnn._reorder_linear_weight(linear.weight.detach(), 1024)
+        self.bias = linear.bias
+        self.activation: tuple[str, list[Any], str] = ("none", [], "")
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return torch.ops.mkldnn._linear_pointwise(x, self.packed, self.bias, *self.activation)
+
+
+def _can_pack() -> bool:
+    """The operators are torch's private ones, so they are tried before they are trusted."""
+    linear, x = nn.Linear(16, 16), torch.ones(2, 3, 16)
+    try:
+        return torch.allclose(PackedLinear(linear)(x), linear(x), atol=1e-5)
+    except (AttributeError, RuntimeError):
+        return False
+
+
+def blocks(tower: nn.Module) -> list[Any]:
+    return [module for module in tower.modules() if hasattr(module, "mlp") and _attention(module) is not None]
+
+
+def _attention(block: nn.Module) -> Any:
+    found = getattr(block, "self_attn", None) or getattr(block, "attention", None)
+    return found if hasattr(found, "q_proj") else None
+
+
+def pack_linear_layers(tower: nn.Module) -> None:
+    """For float32 on the CPU. A GELU is fused into the layer before it."""
+    if not _can_pack():
+        return
+    for block in blocks(tower):
+        for parent in (_attention(block), block.mlp):
+            for name, child in parent.named_children():
+                if type(child) is nn.Linear:
+                    setattr(parent, name, PackedLinear(child))
+        gelus = {"GELUActivation": "none", "GELUTanh": "tanh"}
+        variant = gelus.get(type(getattr(block.mlp, "activation_fn", None)).__name__)
+        if variant and isinstance(getattr(block.mlp, "fc1", None), PackedLinear):
+            block.mlp.fc1.activation, block.mlp.activation_fn = ("gelu", [], variant), nn.Identity()
+
+
+@contextmanager
+def class_token_only(block: nn.Module) -> Iterator[None]:
+    """Within this block, compute queries, the attention output and the MLP for the first token alone.
+
+    Its result is broadcast over the others, so only the first token is right afterwards.
+    """
+    attention = _attention(block)
+    length = 0
+
+    def first_token(_: nn.Module, args: tuple[torch.Tensor]) -> tuple[torch.Tensor]:
+        nonlocal length
+        length = args[0].shape[1]
+        return (args[0][:, :1].contiguous(),)
+
+    def broadcast(_: nn.Module, __: object, output: torch.Tensor) -> torch.Tensor:
+        return output.expand(-1, length, -1).contiguous()
+
+    with ExitStack() as hooks:
+        for module in (attention.q_proj, getattr(attention, "o_proj", None) or attention.out_proj, block.mlp):
+            hooks.enter_context(module.register_forward_pre_hook(first_token))
+        hooks.enter_context(attention.q_proj.register_forward_hook(broadcast))
+        yield

@@ -1,0 +1,126 @@
+"""What every encoder and tokenizer offers."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import numpy as np
+from PIL import Image
+
+from latent_probes.errors import NotApplicableError, ProbeError
+from latent_probes.measures.distances import Array, euclidean, unit
+from latent_probes.measures.heat import WHOLE, Window
+from latent_probes.measures.tokens import TokenSet
+from latent_probes.stimuli.images import as_viewed
+
+Images: TypeAlias = Sequence[Image.Image]
+
+#: Unit vectors of unrelated images that all lie this close (a cosine of 0.99995) have collapsed.
+COLLAPSED = 0.01
+
+
+@dataclass
+class Description:
+    """What is only known once a model is loaded. It is cached, so that a warm run loads nothing."""
+
+    readout: str
+    preprocessing: str = ""
+    window: Window = WHOLE
+    #: What one forward pass yields: "vector", and perhaps "patches", "tokens" or "readout:NAME".
+    outputs: list[str] = field(default_factory=list)
+    scales: list[int] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+class Encoder(ABC):
+    """Turns Pillow images into vectors."""
+
+    spec: str = ""
+    #: A digest of the weights and their configuration, where there is one.
+    fingerprint: str | None = None
+    #: Images that went through the model, and distinct images that the cache answered instead.
+    forward_passes: int = 0
+    cache_hits: int = 0
+
+    @abstractmethod
+    def embed(self, images: Images) -> Array:
+        """Unit float32 vectors, (n, d)."""
+
+    def patches(self, images: Images) -> Array:
+        """Patch vectors in image order, (n, rows, columns, d)."""
+        raise NotApplicableError("its output has no known grid of patches")
+
+    def readouts(self, images: Images) -> dict[str, Array]:
+        """Unit vectors under each readout that the same forward pass yields."""
+        return {self.describe().readout: self.embed(images)}
+
+    def describe(self) -> Description:
+        return Description("custom")
+
+    @property
+    def batch_size(self) -> int:
+        return 8
+
+    def prefetch(self, images: Images, *, patches: bool = False) -> None:  # noqa: B027
+        """Run these images in full batches now, so that asking for a few at a time costs nothing more."""
+
+    def release(self) -> None:  # noqa: B027
+        """Free the weights. They are loaded again if they are needed."""
+
+    def __repr__(self) -> str:
+        return f"<encoder {self.spec}>"
+
+
+class Tokenizer(Encoder):
+    """Turns images into maps of codebook indices. Its vector is the histogram of an image's tokens."""
+
+    @abstractmethod
+    def tokenize(self, images: Images) -> TokenSet:
+        """The tokens with their codebook. Only tokens from one call are sure to share a codebook."""
+
+    def tokens(self, images: Images) -> list[Array]:
+        """One integer array (n, s, s) for each scale, coarse to fine."""
+        return self.tokenize(images).maps
+
+    def decode(self, tokens: TokenSet) -> list[Image.Image]:
+        raise NotApplicableError("it has no decoder")
+
+    def embed(self, images: Images) -> Array:
+        return self.tokenize(images).histograms().astype(np.float32)
+
+    def patches(self, images: Images) -> Array:
+        tokens = self.tokenize(images)
+        return tokens.codebook[tokens.maps[-1]].astype(np.float32)
+
+
+def checked(images: Images) -> list[Image.Image]:
+    """The images as a viewer shows them."""
+    given = list(images) if isinstance(images, Iterable) else []
+    if not given or not all(isinstance(image, Image.Image) for image in given):
+        raise ProbeError("An encoder takes a non-empty list of Pillow images, such as [Image.open(path)].")
+    return [as_viewed(image) for image in given]
+
+
+def spread(vectors: Array) -> float:
+    """The widest distance between any two of the vectors, made unit."""
+    return float(euclidean(unit(vectors), unit(vectors)).max())
+
+
+def require_finite(spec: str, values: Array) -> None:
+    if not np.isfinite(values).all():
+        raise ProbeError(
+            f"{spec} gives non-finite output (NaN or infinity). Check its weights, "
+            "and use --probe-dtype float32 if it ran in half precision."
+        )
+
+
+def require_spread(spec: str, anchors: Array) -> None:
+    require_finite(spec, anchors)
+    if (widest := spread(anchors)) < COLLAPSED:
+        raise ProbeError(
+            f"{spec} has collapsed: unrelated images lie at most {widest:.2g} apart, under the floor of "
+            f"{COLLAPSED}. Check the weights and the readout."
+        )

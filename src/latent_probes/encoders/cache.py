@@ -1,0 +1,208 @@
+"""The content-keyed cache: raw arrays in SQLite.
+
+It is disposable and never misread. Each entry carries a checksum over its key, type, shape and bytes. A
+damaged file is rebuilt, and where the disk refuses, entries are held in memory for the run.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import sqlite3
+import time
+import zlib
+from collections import OrderedDict
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from latent_probes.errors import ProbeError, one_line
+from latent_probes.measures.distances import Array
+
+T = TypeVar("T")
+
+DEFAULT_LIMIT = 4 * 10**9
+_MEMORY_LIMIT = 128 * 10**6
+_FILE = "arrays-1.sqlite"
+# Use times live apart from the bytes, because SQLite rewrites a whole row to change one column.
+_SCHEMA = """
+CREATE TABLE IF NOT EXISTS arrays (key TEXT PRIMARY KEY, layout TEXT, checksum INTEGER, data BLOB);
+CREATE TABLE IF NOT EXISTS uses (key TEXT PRIMARY KEY, size INTEGER, used REAL) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS by_use ON uses (used);
+"""
+
+
+def default_folder() -> Path:
+    from platformdirs import user_cache_path
+
+    return Path(os.environ.get("LATENT_PROBES_CACHE") or user_cache_path("latent-probes")).expanduser()
+
+
+def digest(*parts: object) -> str:
+    """A key for plain values."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def _checksum(key: str, layout: str, data: bytes) -> int:
+    return zlib.crc32(data, zlib.crc32(f"{key}{layout}".encode()))
+
+
+class Cache:
+    """Arrays by key, the least recently used leaving first. With no folder it lives in memory."""
+
+    def __init__(self, folder: Path | None, limit: int = DEFAULT_LIMIT) -> None:
+        self.file = folder / _FILE if folder else None
+        self.limit = limit
+        #: What went wrong with the disk, for the user.
+        self.trouble: str | None = None
+        self._db: sqlite3.Connection | None = None
+        self._writable = True
+        self._rebuilt = False
+        self._memory: OrderedDict[str, Array] = OrderedDict()
+        self._memory_size = 0
+        self._read: set[str] = set()
+
+    def has(self, key: str) -> bool:
+        query = "SELECT 1 FROM arrays WHERE key = ?"
+        return key in self._memory or bool(self._on_disk(lambda db: db.execute(query, (key,)).fetchone()))
+
+    def get(self, key: str) -> Array | None:
+        if key in self._memory:
+            self._memory.move_to_end(key)
+            return self._memory[key]
+        query = "SELECT CAST(layout AS BLOB), checksum, CAST(data AS BLOB) FROM arrays WHERE key = ?"
+        row = self._on_disk(lambda db: db.execute(query, (key,)).fetchone())
+        if not row:
+            return None
+        layout, data = (row[0] or b"").decode(errors="replace"), row[2] or b""
+        if row[1] != _checksum(key, layout, data):
+            self._write(lambda db: self._delete(db, [key]))
+            return None
+        self._read.add(key)
+        dtype, shape = json.loads(layout)
+        return np.frombuffer(data, dtype).reshape(shape)
+
+    def put(self, entries: Mapping[str, Array]) -> None:
+        """Store all of the entries or none. An entry that is already there keeps its value."""
+
+        def insert(db: sqlite3.Connection) -> None:
+            for key, array in entries.items():
+                layout, data = json.dumps([array.dtype.str, array.shape]), array.tobytes()
+                row = (key, layout, _checksum(key, layout, data), data)
+                db.execute("INSERT OR IGNORE INTO arrays VALUES (?, ?, ?, ?)", row)
+                db.execute("INSERT OR REPLACE INTO uses VALUES (?, ?, ?)", (key, len(data), time.time()))
+
+        if not self._write(insert):
+            for key, array in entries.items():
+                if key not in self._memory:
+                    self._memory[key] = array
+                    self._memory_size += array.nbytes
+            while self._memory_size > _MEMORY_LIMIT:
+                self._memory_size -= self._memory.popitem(last=False)[1].nbytes
+
+    def array(self, key: str, compute: Callable[[], Array]) -> Array:
+        if (found := self.get(key)) is None:
+            self.put({key: (found := compute())})
+        return found
+
+    def get_fact(self, key: str) -> Any:
+        found = self.get(key)
+        return None if found is None else json.loads(found.tobytes())
+
+    def fact(self, key: str, compute: Callable[[], Any]) -> Any:
+        """A cached value that JSON can hold."""
+        return json.loads(
+            self.array(key, lambda: np.frombuffer(json.dumps(compute()).encode(), "u1")).tobytes()
+        )
+
+    def usage(self) -> tuple[int, int]:
+        """The number of entries on disk, and the file's size in bytes."""
+        if self.file is None or not self.file.exists():
+            return 0, 0
+        count = self._on_disk(lambda db: db.execute("SELECT count(*) FROM uses").fetchone()[0])
+        return count or 0, self.file.stat().st_size
+
+    def clear(self) -> None:
+        """Remove the cache's own files, and nothing else in its folder."""
+        self._disconnect()
+        self._memory.clear()
+        self._memory_size = 0
+        try:
+            for suffix in ("", "-journal") if self.file else ():
+                Path(f"{self.file}{suffix}").unlink(missing_ok=True)
+        except OSError as error:
+            raise ProbeError(
+                f"Cannot remove {self.file} ({one_line(error)}). Check its permissions."
+            ) from error
+
+    def close(self) -> None:
+        if self._read:
+            self._write(lambda db: None)
+        self._disconnect()
+
+    def _disconnect(self) -> None:
+        if self._db is not None:
+            self._db.close()
+            self._db = None
+
+    def _write(self, change: Callable[[sqlite3.Connection], None]) -> bool:
+        def transaction(db: sqlite3.Connection) -> bool:
+            with db:
+                db.execute("BEGIN IMMEDIATE")
+                db.executemany(
+                    "UPDATE uses SET used = ? WHERE key = ?", [(time.time(), k) for k in self._read]
+                )
+                change(db)
+                self._evict(db)
+            self._read.clear()
+            return True
+
+        return self._writable and bool(self._on_disk(transaction))
+
+    def _evict(self, db: sqlite3.Connection) -> None:
+        size = (
+            "SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, "
+        )
+        while db.execute(size + "pragma_page_size").fetchone()[0] > self.limit:
+            oldest = [key for (key,) in db.execute("SELECT key FROM uses ORDER BY used LIMIT 4")]
+            if not oldest:
+                break
+            self._delete(db, oldest)
+
+    @staticmethod
+    def _delete(db: sqlite3.Connection, keys: list[str]) -> None:
+        for table in ("arrays", "uses"):
+            db.executemany(f"DELETE FROM {table} WHERE key = ?", [(key,) for key in keys])
+
+    def _on_disk(self, action: Callable[[sqlite3.Connection], T]) -> T | None:
+        """The action's result, or None where the disk fails it."""
+        if self.file is None or (self._db is None and not self._writable):
+            return None
+        try:
+            if self._db is None:
+                self.file.parent.mkdir(parents=True, exist_ok=True)
+                # The default rollback journal, unlike WAL, also works on network file systems.
+                self._db = sqlite3.connect(
+                    self.file, timeout=60, isolation_level=None, check_same_thread=False
+                )
+                self._db.executescript("PRAGMA auto_vacuum = FULL; PRAGMA synchronous = OFF;" + _SCHEMA)
+            return action(self._db)
+        except (sqlite3.Error, OSError, UnicodeDecodeError) as error:
+            code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+            damaged = code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
+            if damaged and not self._rebuilt:
+                self._rebuilt = True
+                self.trouble = "The embedding cache was damaged, and has been rebuilt."
+                with suppress(ProbeError):
+                    self.clear()
+                return self._on_disk(action)
+            self._writable = False
+            self.trouble = (
+                f"The embedding cache cannot be written ({one_line(error)}), so new vectors last for this run "
+                "only. Free some space, or choose another folder with --probe-cache."
+            )
+            return None

@@ -1,0 +1,170 @@
+"""The user's own Python: `py:module:factory`, or a callable that is already in memory."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from latent_probes.encoders.base import Description, Images
+from latent_probes.encoders.cache import Cache, digest
+from latent_probes.encoders.cached import CachedEncoder, CachedTokenizer
+from latent_probes.encoders.engine import Engine, Options, Outputs
+from latent_probes.errors import NotApplicableError, ProbeError, one_line
+from latent_probes.measures.distances import Array
+from latent_probes.measures.tokens import TokenSet
+from latent_probes.stimuli.study import ANCHORS
+
+
+def _import(name: str, root: Path) -> Any:
+    if str(root) not in sys.path:
+        sys.path.append(str(root))
+    if not name.endswith(".py"):
+        return importlib.import_module(name)
+    found = importlib.util.spec_from_file_location(f"_probed_{digest(str(root / name))}", root / name)
+    assert found is not None and found.loader is not None
+    if found.name not in sys.modules:
+        sys.modules[found.name] = module = importlib.util.module_from_spec(found)
+        try:
+            found.loader.exec_module(module)
+        except BaseException:
+            del sys.modules[found.name]
+            raise
+    return sys.modules[found.name]
+
+
+def call_factory(target: str, root: Path) -> Any:
+    module, _, factory = target.rpartition(":")
+    if not module:
+        raise ProbeError(f"py:{target} names no factory. Give py:MODULE:FACTORY.")
+    try:
+        return getattr(_import(module, root), factory)()
+    except Exception as error:
+        raise ProbeError(
+            f"py:{target} could not be loaded ({one_line(error)}). Check that {module} imports from the "
+            f"project's folder and that {factory}() takes no arguments."
+        ) from error
+
+
+def _numpy(value: Any) -> Array:
+    if hasattr(value, "detach"):
+        value = value.detach().cpu()
+        return (value.float() if value.is_floating_point() else value).numpy()
+    return (
+        np.array([_numpy(item) for item in value]) if isinstance(value, list | tuple) else np.asarray(value)
+    )
+
+
+@contextmanager
+def _inference(model: Any) -> Iterator[None]:
+    if "torch" in sys.modules:
+        from latent_probes.encoders.backends.runtime import inference
+
+        with inference(getattr(model, "__self__", model)):
+            yield
+    else:
+        yield
+
+
+class CallableBackend:
+    """A callable (or `.embed`) from images to vectors, perhaps with `.patches`; or `.tokens` and `.codebook`."""
+
+    def __init__(self, spec: str, model: Any, options: Options) -> None:
+        self.spec, self.model, self.batch_size = spec, model, options.batch_size or 8
+        self.is_tokenizer = callable(getattr(model, "tokens", None))
+        if self.is_tokenizer and not hasattr(model, "codebook"):
+            raise ProbeError(f"{spec} has tokens() but no codebook. Add one, as a (codes, d) array.")
+        if not (self.is_tokenizer or callable(model) or hasattr(model, "embed")):
+            raise ProbeError(
+                f"{spec} gave a {type(model).__name__}. Return a callable from images to vectors."
+            )
+        self._scales: list[int] = []
+        self._first: tuple[Any, Array] | None = None
+
+    def describe(self) -> Description:
+        notes = []
+        if self._first and not np.allclose(
+            self.forward([self._first[0]], False)["vector"][0], self._first[1], 1e-2, 1e-3
+        ):
+            notes.append(
+                "One image gave two different outputs. Turn off dropout, masking and batch statistics."
+            )
+        return Description("tokens" if self.is_tokenizer else "custom", scales=self._scales, notes=notes)
+
+    def prepare(self, images: Images) -> Sequence[Any]:
+        return [image.copy() for image in images]  # the user's code may well change them in place
+
+    def forward(self, prepared: Sequence[Any], patches: bool) -> Outputs:
+        with _inference(self.model):
+            outputs = self._tokenize(prepared) if self.is_tokenizer else self._embed(prepared, patches)
+        self._first = self._first or (ANCHORS[0].draw(), outputs["vector"][0])
+        return outputs
+
+    def _embed(self, images: Sequence[Any], patches: bool) -> Outputs:
+        outputs: Outputs = {}
+        if patches and callable(getattr(self.model, "patches", None)):
+            grids = self.model.patches(self.prepare(images))
+            outputs["patches"] = list(self._shaped(grids, len(images), "rows", "columns", "d"))
+        vectors = (self.model if callable(self.model) else self.model.embed)(list(images))
+        return outputs | {"vector": list(self._shaped(vectors, len(images), "d"))}
+
+    def _tokenize(self, images: Sequence[Any]) -> Outputs:
+        maps = [self._shaped(scale, len(images), "s", "s") for scale in self.model.tokens(list(images))]
+        codebook = self.codebook()
+        if not maps or not all(
+            m.dtype.kind in "iu" and m.shape[1] == m.shape[2] and 0 <= m.min() <= m.max() < len(codebook)
+            for m in maps
+        ):
+            raise ProbeError(f"{self.spec}: tokens() must give square integer maps that index its codebook.")
+        self._scales = [m.shape[1] for m in maps]
+        tokens = TokenSet(maps, codebook)
+        return {
+            "tokens": list(tokens.flat),
+            "vector": list(tokens.histograms()),
+            "patches": list(codebook[maps[-1]]),
+        }
+
+    def _shaped(self, value: Any, count: int, *axes: str) -> Array:
+        try:
+            array = _numpy(value)
+        except ValueError:
+            array = np.array(None)
+        if array.ndim != 1 + len(axes) or len(array) != count or array.dtype.kind not in "fiub":
+            got = f"shape {array.shape}" if array.dtype.kind in "fiub" else f"a {type(value).__name__}"
+            raise ProbeError(
+                f"{self.spec} gave {got} for {count} images. Return numbers of shape (n, {', '.join(axes)})."
+            )
+        return array
+
+    def codebook(self) -> Array:
+        return _numpy(self.model.codebook).astype(np.float32)
+
+    def decode(self, maps: list[Array]) -> Array:
+        raise NotApplicableError("it has no decoder")
+
+
+def from_factory(spec: str, make: Callable[[], Any], store: Cache, options: Options) -> CachedEncoder:
+    """Cached within the run only, unless the object has a `fingerprint` that changes with its weights."""
+    ready = [CallableBackend(spec, make(), options)]
+    given = getattr(ready[0].model, "fingerprint", None)
+    given = given() if callable(given) else given
+    fingerprint = None if given is None else digest(spec, str(given))
+    kind = CachedTokenizer if ready[0].is_tokenizer else CachedEncoder
+    store = store if fingerprint else Cache(None)
+
+    def build() -> CallableBackend:
+        if ready:
+            return ready.pop()
+        if not fingerprint:
+            store.clear()  # nothing says that the factory builds the same model twice
+        return CallableBackend(spec, make(), options)
+
+    engine = Engine(spec, digest("py", fingerprint), store, build)
+    engine.batch_size = engine.backend.batch_size
+    return kind(engine, fingerprint)

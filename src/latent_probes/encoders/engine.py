@@ -1,0 +1,196 @@
+"""Batched inference behind the cache: an image passes through a model once."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+from PIL import Image
+
+from latent_probes.encoders.base import Description, Images, checked, require_finite, require_spread
+from latent_probes.encoders.cache import Cache, digest
+from latent_probes.errors import NotApplicableError, ProbeError
+from latent_probes.measures.distances import Array, unit
+from latent_probes.progress import ahead, chunks
+from latent_probes.stimuli.images import pixel_digest
+from latent_probes.stimuli.study import ANCHORS
+
+#: For each kind of output, one array for each image.
+Outputs: TypeAlias = dict[str, Sequence[Array]]
+
+
+@dataclass(frozen=True)
+class Options:
+    """How models are run."""
+
+    device: str = "cpu"
+    dtype: str = "float32"
+    readout: str | None = None
+    trust_remote_code: bool = False
+    batch_size: int | None = None
+    threads: int | None = None
+    seed: int = 0
+
+
+class Backend(Protocol):
+    """A loaded model."""
+
+    batch_size: int
+
+    def describe(self) -> Description: ...
+
+    def prepare(self, images: Images) -> Sequence[Any]:
+        """Preprocess each image. This may run in another thread, while the last batch is on the device."""
+
+    def forward(self, prepared: Sequence[Any], patches: bool) -> Outputs: ...
+
+
+class Engine:
+    """`key` must cover everything but the pixels that the output depends on."""
+
+    def __init__(
+        self,
+        spec: str,
+        key: str,
+        store: Cache,
+        build: Callable[[], Backend],
+        still_valid: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.spec, self.store = spec, store
+        self.forward_passes = self.cache_hits = 0
+        self.batch_size = 8
+        self._key, self._build, self._still_valid = key, build, still_valid
+        self._backend: Backend | None = None
+        self._description: Description | None = None
+        self._seen: set[str] = set()
+
+    @property
+    def backend(self) -> Backend:
+        if self._backend is None:
+            self._still_valid()
+            self._backend = self._build()
+            self.batch_size = self._backend.batch_size
+        return self._backend
+
+    def release(self) -> None:
+        if self._backend is not None:
+            self._backend = None
+            gc.collect()
+
+    def describe(self) -> Description:
+        if self._description is None:
+            self._description = Description(
+                **self.store.fact(digest(self._key, "description"), self._inspect)
+            )
+        return self._description
+
+    def _inspect(self) -> dict[str, Any]:
+        """Run the anchors, and cache nothing of a model that has collapsed."""
+        anchors = [anchor.draw() for anchor in ANCHORS]
+        batches = list(self._batches(anchors, patches=True))
+        outputs: Outputs = {kind: [a for _, out in batches for a in out[kind]] for kind in batches[0][1]}
+        require_spread(self.spec, np.array(outputs["vector"]))
+        self._keep([pixel_digest(anchor) for anchor in anchors], outputs)
+        return asdict(self.backend.describe()) | {"outputs": sorted(outputs)}
+
+    def memo(self, compute: Callable[[Any], Array], *parts: object) -> Array:
+        """Something else that the backend can work out, cached under `parts`."""
+
+        def fresh() -> Array:
+            value = compute(self.backend)
+            require_finite(self.spec, value)
+            self._still_valid()
+            return value
+
+        return self.store.array(digest(self._key, *parts), fresh)
+
+    def prefetch(self, images: Images, patches: bool) -> None:
+        kind = "patches" if patches and "patches" in self.describe().outputs else "vector"
+        self.describe()
+        by_pixels = {pixel_digest(image): image for image in checked(images)}
+        self._compute(
+            {p: image for p, image in by_pixels.items() if not self.store.has(self._entry(p, kind))}, kind
+        )
+
+    def arrays(self, images: Images, kind: str) -> Array:
+        viewed = checked(images)
+        if kind not in self.describe().outputs:
+            raise NotApplicableError(f"its output has no known grid of {kind}")
+        digests = [pixel_digest(image) for image in viewed]
+        found = {p: hit for p in set(digests) if (hit := self.store.get(self._entry(p, kind))) is not None}
+        self.cache_hits += len(found.keys() - self._seen)
+        self._seen.update(found)
+        found |= self._compute(
+            {p: image for p, image in zip(digests, viewed, strict=True) if p not in found}, kind
+        )
+        if len({array.shape for array in found.values()}) > 1:
+            raise ProbeError(
+                f"{self.spec} gives {kind} of different shapes for these images. Give them one size."
+            )
+        return np.stack([found[p] for p in digests])
+
+    def _entry(self, pixels: str, kind: str) -> str:
+        return f"{self._key}/{pixels}/{kind}"
+
+    def _compute(self, missing: dict[str, Image.Image], kind: str) -> dict[str, Array]:
+        digests, fresh = list(missing), {}
+        for start, outputs in self._batches(list(missing.values()), kind == "patches") if missing else ():
+            done = digests[start : start + len(outputs["vector"])]
+            self._keep(done, outputs)
+            if kind not in outputs:
+                raise NotApplicableError(f"its output has no known grid of {kind} for images of this size")
+            fresh.update(zip(done, outputs[kind], strict=True))
+        return fresh
+
+    def _keep(self, digests: list[str], outputs: Outputs) -> None:
+        self._still_valid()
+        self._seen.update(digests)
+        self.store.put(
+            {
+                self._entry(p, k): a
+                for k, arrays in outputs.items()
+                for p, a in zip(digests, arrays, strict=True)
+            }
+        )
+
+    def _batches(self, images: list[Image.Image], patches: bool) -> Iterator[tuple[int, Outputs]]:
+        """Each batch's first index and checked outputs. A batch that runs out of memory is halved."""
+        backend, start = self.backend, 0
+        for prepared in ahead(backend.prepare, chunks(images, self.batch_size)):
+            while prepared:
+                batch = prepared[: self.batch_size]
+                try:
+                    outputs = backend.forward(batch, patches)
+                except (RuntimeError, MemoryError) as error:
+                    if not _out_of_memory(error):
+                        raise
+                    if len(batch) == 1:
+                        raise ProbeError(
+                            f"{self.spec} runs out of memory on one image. Use another --probe-device or --probe-dtype."
+                        ) from error
+                    self.batch_size = len(batch) // 2
+                    continue
+                self.forward_passes += len(batch)
+                yield (
+                    start,
+                    {kind: [self._finish(kind, a) for a in arrays] for kind, arrays in outputs.items()},
+                )
+                prepared, start = prepared[len(batch) :], start + len(batch)
+
+    def _finish(self, kind: str, array: Array) -> Array:
+        require_finite(self.spec, array)
+        if kind in ("patches", "tokens"):
+            return np.array(array, dtype=np.float32 if kind == "patches" else np.int32)
+        if not array.any():
+            raise ProbeError(
+                f"{self.spec} has collapsed: it gives a zero vector, which has no direction. Check its weights."
+            )
+        return unit(array).astype(np.float32)
+
+
+def _out_of_memory(error: BaseException) -> bool:
+    text = str(error).lower()
+    return isinstance(error, MemoryError) or "out of memory" in text or "can't allocate memory" in text

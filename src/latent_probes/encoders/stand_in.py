@@ -1,0 +1,75 @@
+"""The study's stand-in for VAR: k-means over raw pixel patches. It is not a trained tokenizer."""
+
+from __future__ import annotations
+
+import numpy as np
+from PIL import Image
+
+from latent_probes.encoders.base import Description, Images, Tokenizer, checked
+from latent_probes.encoders.cache import Cache, digest
+from latent_probes.encoders.devices import library_version
+from latent_probes.encoders.pixels import GRID, pixel_patches
+from latent_probes.measures.distances import Array
+from latent_probes.measures.tokens import TokenSet, mode_pool
+from latent_probes.stimuli.images import pixel_digest
+from latent_probes.stimuli.scenes import SIDE
+
+CODES = 12
+SCALES = (1, 2, 4, 8, GRID)
+
+
+class StandIn(Tokenizer):
+    """Its codebook is fitted anew to each set of images, so tokens depend on the whole set and the seed."""
+
+    spec = "var"
+
+    def __init__(self, store: Cache, seed: int = 0) -> None:
+        self._store, self.seed = store, seed
+        self.fingerprint = digest("k-means", 1, CODES, seed, library_version("scikit-learn"))
+
+    def with_seed(self, seed: int) -> StandIn:
+        return StandIn(self._store, seed)
+
+    def describe(self) -> Description:
+        return Description("tokens", f"k-means, K = {CODES}, on 14×14 RGB patches", scales=list(SCALES))
+
+    def tokenize(self, images: Images) -> TokenSet:
+        viewed = checked(images)
+        key = digest(self.fingerprint, [pixel_digest(image) for image in viewed])
+        tokens, codebook = self._store.get(f"{key}/tokens"), self._store.get(f"{key}/codebook")
+        if tokens is None or codebook is None:
+            tokens, codebook = self._fit(pixel_patches(viewed))
+            self._store.put({f"{key}/tokens": tokens, f"{key}/codebook": codebook})
+        return TokenSet([mode_pool(tokens, side) for side in SCALES], codebook, pooled=True)
+
+    def _fit(self, patches: Array) -> tuple[Array, Array]:
+        """Each distinct patch is clustered once, weighted by its count: the same objective at less cost."""
+        from sklearn.cluster import KMeans
+        from threadpoolctl import threadpool_limits
+
+        rows = np.ascontiguousarray(patches.reshape(-1, patches.shape[-1]))
+        as_bytes = rows.view(np.dtype((np.void, rows.shape[1]))).ravel()
+        _, first, inverse, counts = np.unique(
+            as_bytes, return_index=True, return_inverse=True, return_counts=True
+        )
+        kmeans = KMeans(min(CODES, len(first)), n_init=4, random_state=self.seed % 2**32)
+        with threadpool_limits(1):  # the order of a threaded sum could change a token
+            kmeans.fit(rows[first] / 255, sample_weight=counts)
+        codebook = np.zeros((CODES, rows.shape[1]), np.float32)
+        codebook[: kmeans.n_clusters] = kmeans.cluster_centers_
+        return kmeans.labels_[inverse].reshape(patches.shape[:3]).astype(np.int32), codebook
+
+    def decode(self, tokens: TokenSet) -> list[Image.Image]:
+        """Paste the centroids. A coarse token that disagrees with the finest map overrules its whole cell."""
+        finest = shown = tokens.maps[-1]
+        for coarse in reversed(tokens.maps[:-1]):
+            side = coarse.shape[1]
+            cells = np.where(coarse != mode_pool(finest, side), coarse, -1)
+            cells = cells.repeat(GRID // side, axis=1).repeat(GRID // side, axis=2)
+            shown = np.where(cells >= 0, cells, shown)
+        step = SIDE // GRID
+        tiles = tokens.codebook[shown].reshape(-1, GRID, GRID, step, step, 3).swapaxes(2, 3)
+        return [
+            Image.fromarray(np.rint(t.reshape(SIDE, SIDE, 3).clip(0, 1) * 255).astype(np.uint8))
+            for t in tiles
+        ]
