@@ -7,10 +7,10 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from latent_probes.stimuli.images import opened
 from PIL import Image
 
 from latent_probes.errors import DataError, listed
-from latent_probes.stimuli.images import opened
 
 _SYSTEM = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "readme", "license"}
 _SIDECARS = {".txt", ".md", ".json", ".xml", ".xmp", ".csv", ".tsv", ".yaml", ".yml", ".aae"}

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
 
+from latent_probes.stimuli.sampler import Sampler
+from latent_probes.stimuli.scenes import OUTLINE, RGB, SIDE
 from PIL import Image, ImageDraw
 
 from latent_probes.errors import ProbeError
-from latent_probes.stimuli.sampler import Sampler
-from latent_probes.stimuli.scenes import OUTLINE, RGB, SIDE
 
 #: (day, night). The first is the study's.
 SKIES: tuple[tuple[RGB, RGB], ...] = (

@@ -6,11 +6,12 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from latent_probes.errors import DataError, listed
 from latent_probes.stimuli.folders import check_headers, images_under, rank, subfolders
 from latent_probes.stimuli.photos import GROUP_HEADINGS
 from latent_probes.stimuli.tables import folded, locate, read_table
 from latent_probes.stimuli.trials import Grid
+
+from latent_probes.errors import DataError, listed
 
 _COLUMNS = {"before": ("before", "beforepath"), "after": ("after", "afterpath"), "group": GROUP_HEADINGS}
 

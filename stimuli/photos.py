@@ -7,11 +7,12 @@ from collections import Counter, defaultdict, deque
 from dataclasses import dataclass
 from pathlib import Path
 
-from latent_probes.errors import DataError, listed
 from latent_probes.stimuli.folders import check_headers, images_under, rank, subfolders
 from latent_probes.stimuli.images import Photo
 from latent_probes.stimuli.tables import folded, locate, read_table
 from latent_probes.stimuli.trials import Episode
+
+from latent_probes.errors import DataError, listed
 
 CLASSES_PER_EPISODE = 4
 GROUP_HEADINGS = ("group", "groupid", "patient", "patientid", "subject", "subjectid")

@@ -10,7 +10,6 @@ from dataclasses import replace
 from typing import TypeVar
 
 from hypothesis import strategies as st
-
 from latent_probes.stimuli.landscapes import LANDSCAPES, SKIES, Landscape
 from latent_probes.stimuli.scenes import BORDER, COLOURS, SHAPES, SIDE, Dots, Shape
 from latent_probes.stimuli.trials import Grid

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from PIL import Image
-
 from latent_probes.stimuli.landscapes import Landscape
 from latent_probes.stimuli.scenes import SIDE, Dots, Shape
 from latent_probes.stimuli.trials import Stimulus
+from PIL import Image
 
 
 @dataclass(frozen=True)

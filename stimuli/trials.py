@@ -9,12 +9,12 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias, runtime_checkable
 
-from PIL import Image
-
-from latent_probes.errors import ProbeError, one_line
 from latent_probes.stimuli.images import Photo, Picture
 from latent_probes.stimuli.landscapes import Landscape
 from latent_probes.stimuli.scenes import Dots, Shape
+from PIL import Image
+
+from latent_probes.errors import ProbeError, one_line
 
 
 @runtime_checkable

@@ -1,6 +1,6 @@
 """Probe the biases of vision encoders.
 
-pytest imports this package in every run, so its public names are resolved on first use.
+pytest imports this package in every run, so its public names are resolved on first use. PYTEST_DONT_REWRITE
 """
 
 from __future__ import annotations

@@ -13,6 +13,10 @@ class UnavailableError(ProbeError):
     """A model or data set could not be downloaded."""
 
 
+class EncoderError(ProbeError):
+    """An encoder raised, or gave output that cannot be scored."""
+
+
 class NotApplicableError(ProbeError):
     """The question makes no sense for this kind of encoder."""
 

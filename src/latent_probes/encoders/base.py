@@ -10,7 +10,7 @@ from typing import TypeAlias
 import numpy as np
 from PIL import Image
 
-from latent_probes.errors import NotApplicableError, ProbeError
+from latent_probes.errors import EncoderError, NotApplicableError, ProbeError
 from latent_probes.measures.distances import Array, euclidean, unit
 from latent_probes.measures.heat import WHOLE, Window
 from latent_probes.measures.tokens import TokenSet
@@ -111,7 +111,7 @@ def spread(vectors: Array) -> float:
 
 def require_finite(spec: str, values: Array) -> None:
     if not np.isfinite(values).all():
-        raise ProbeError(
+        raise EncoderError(
             f"{spec} gives non-finite output (NaN or infinity). Check its weights, "
             "and use --probe-dtype float32 if it ran in half precision."
         )
@@ -120,7 +120,7 @@ def require_finite(spec: str, values: Array) -> None:
 def require_spread(spec: str, anchors: Array) -> None:
     require_finite(spec, anchors)
     if (widest := spread(anchors)) < COLLAPSED:
-        raise ProbeError(
+        raise EncoderError(
             f"{spec} has collapsed: unrelated images lie at most {widest:.2g} apart, under the floor of "
             f"{COLLAPSED}. Check the weights and the readout."
         )

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import gc
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -12,7 +14,7 @@ from PIL import Image
 
 from latent_probes.encoders.base import Description, Images, checked, require_finite, require_spread
 from latent_probes.encoders.cache import Cache, digest
-from latent_probes.errors import NotApplicableError, ProbeError
+from latent_probes.errors import EncoderError, NotApplicableError, ProbeError, one_line
 from latent_probes.measures.distances import Array, unit
 from latent_probes.progress import ahead, chunks
 from latent_probes.stimuli.images import pixel_digest
@@ -127,7 +129,7 @@ class Engine:
             {p: image for p, image in zip(digests, viewed, strict=True) if p not in found}, kind
         )
         if len({array.shape for array in found.values()}) > 1:
-            raise ProbeError(
+            raise EncoderError(
                 f"{self.spec} gives {kind} of different shapes for these images. Give them one size."
             )
         return np.stack([found[p] for p in digests])
@@ -164,11 +166,17 @@ class Engine:
                 batch = prepared[: self.batch_size]
                 try:
                     outputs = backend.forward(batch, patches)
-                except (RuntimeError, MemoryError) as error:
+                except ProbeError:
+                    raise
+                except Exception as error:
                     if not _out_of_memory(error):
-                        raise
+                        frame = traceback.extract_tb(error.__traceback__)[-1]
+                        raise EncoderError(
+                            f"{self.spec} raised {one_line(error)} (in {Path(frame.filename).name}, line "
+                            f"{frame.lineno}). Check that it runs on a list of RGB images."
+                        ) from error
                     if len(batch) == 1:
-                        raise ProbeError(
+                        raise EncoderError(
                             f"{self.spec} runs out of memory on one image. Use another --probe-device or --probe-dtype."
                         ) from error
                     self.batch_size = len(batch) // 2
@@ -185,7 +193,7 @@ class Engine:
         if kind in ("patches", "tokens"):
             return np.array(array, dtype=np.float32 if kind == "patches" else np.int32)
         if not array.any():
-            raise ProbeError(
+            raise EncoderError(
                 f"{self.spec} has collapsed: it gives a zero vector, which has no direction. Check its weights."
             )
         return unit(array).astype(np.float32)

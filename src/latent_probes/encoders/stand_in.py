@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import warnings
+
 import numpy as np
 from PIL import Image
 
@@ -43,21 +45,15 @@ class StandIn(Tokenizer):
         return TokenSet([mode_pool(tokens, side) for side in SCALES], codebook, pooled=True)
 
     def _fit(self, patches: Array) -> tuple[Array, Array]:
-        """Each distinct patch is clustered once, weighted by its count: the same objective at less cost."""
         from sklearn.cluster import KMeans
         from threadpoolctl import threadpool_limits
 
-        rows = np.ascontiguousarray(patches.reshape(-1, patches.shape[-1]))
-        as_bytes = rows.view(np.dtype((np.void, rows.shape[1]))).ravel()
-        _, first, inverse, counts = np.unique(
-            as_bytes, return_index=True, return_inverse=True, return_counts=True
-        )
-        kmeans = KMeans(min(CODES, len(first)), n_init=4, random_state=self.seed % 2**32)
-        with threadpool_limits(1):  # the order of a threaded sum could change a token
-            kmeans.fit(rows[first] / 255, sample_weight=counts)
-        codebook = np.zeros((CODES, rows.shape[1]), np.float32)
-        codebook[: kmeans.n_clusters] = kmeans.cluster_centers_
-        return kmeans.labels_[inverse].reshape(patches.shape[:3]).astype(np.int32), codebook
+        kmeans = KMeans(CODES, n_init=4, random_state=self.seed % 2**32)
+        # One thread, because the order of a threaded sum could change a token.
+        with threadpool_limits(1), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Number of distinct clusters")
+            kmeans.fit(patches.reshape(-1, patches.shape[-1]).astype(np.float32) / 255)
+        return kmeans.labels_.reshape(patches.shape[:3]), kmeans.cluster_centers_
 
     def decode(self, tokens: TokenSet) -> list[Image.Image]:
         """Paste the centroids. A coarse token that disagrees with the finest map overrules its whole cell."""

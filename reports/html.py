@@ -1,0 +1,49 @@
+"""`index.html`: one file, with no script and nothing to fetch."""
+
+from __future__ import annotations
+
+import base64
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from latent_probes.reports import wording
+from latent_probes.reports.gallery import CAPTIONS, MOST_ENCODERS
+from latent_probes.reports.matrix import sections
+
+from latent_probes.results.model import Results
+
+#: A sign beside each word, so that no verdict rests on colour.
+_SIGNS = {
+    "pass": "✓",
+    "confirmed": "✓",
+    "fail": "✗",
+    "refuted": "✗",
+    "inconclusive": "?",
+    "unstable": "~",
+    "error": "!",
+}
+
+
+def render(results: Results, figures: dict[str, bytes]) -> str:
+    environment = Environment(
+        loader=PackageLoader("latent_probes.reports", "templates"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    parts = sections(results)
+    examples = [r.example for r in results.results] + [s.counterexample for s in results.searches]
+    shown = dict.fromkeys(panel.picture for example in examples if example for panel in example.panels)
+    return environment.get_template("index.html").render(
+        results=results,
+        sections=parts,
+        probe_rows=parts[0].rows if parts and parts[0].title == "Probes" else {},
+        claim_sections=[part for part in parts if part.title != "Probes"],
+        # Each picture is written once, as a class of the style sheet, however many cells show it.
+        pictures={key: index for index, key in enumerate(shown) if key in results.pictures},
+        figures={name: base64.b64encode(png).decode() for name, png in figures.items()},
+        captions=CAPTIONS,
+        most_encoders=MOST_ENCODERS,
+        signs=_SIGNS,
+        words=wording,
+    )

@@ -1,0 +1,30 @@
+"""Assertions that say what was expected, what happened and the figures behind it."""
+
+from __future__ import annotations
+
+from latent_probes.probing.experiments import Answer
+
+#: Published figures have three decimals, and machines differ in the last.
+TOLERANCE = 0.002
+
+
+def assert_retrieves(answer: Answer, expected: str, *, score: float | None = None) -> None:
+    """`score` is the prediction's published similarity to the target. Only the study's own model is held to it."""
+    __tracebackhide__ = True
+    pool = ", ".join(f"{name} {similarity:.3f}" for name, similarity in answer.similarities.items())
+    if answer.retrieved != expected:
+        raise AssertionError(f"retrieved {answer.retrieved!r}, expected {expected!r}. Similarities: {pool}")
+    if score is not None and answer.as_published and abs(answer.score - score) > TOLERANCE:
+        raise AssertionError(
+            f"retrieved {expected!r} as expected, but the target scores {answer.score:.3f}, not "
+            f"{score:.3f} ± {TOLERANCE}. Similarities: {pool}"
+        )
+
+
+def assert_distances(measured: dict[str, float], **published: float) -> None:
+    __tracebackhide__ = True
+    if any(abs(measured[name] - value) > TOLERANCE for name, value in published.items()):
+        sides = ", ".join(
+            f"{name} {measured[name]:.3f} against {value:.3f}" for name, value in published.items()
+        )
+        raise AssertionError(f"the distances are not within {TOLERANCE} of the study's: {sides}")

@@ -1,0 +1,80 @@
+"""The `latent-probes` command."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from pathlib import Path
+
+from latent_probes import __version__
+from latent_probes.errors import ProbeError
+from latent_probes.options import OPTIONS, add_flag, flag
+
+_MODEL_OPTIONS = ("model", "readout", "trust_remote_code", "device", "dtype", "seed", "cache")
+_GATE_OPTIONS = ("require", "tolerance", "direction", "allow_undecided", "drift")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="latent-probes", description="Probe the biases of vision encoders.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def command(name: str, text: str, options: Sequence[str] = ()) -> Callable[..., object]:
+        sub = commands.add_parser(name, help=text, description=text, allow_abbrev=False)
+        for option in options:
+            add_flag(sub.add_argument, option)
+        if options and name != "run":
+            sub.add_argument("-c", dest="config", metavar="FILE", help="pytest's configuration file")
+        return sub.add_argument
+
+    command(
+        "run",
+        "Run the built-in probes and this project's own. Any pytest argument passes through.",
+        [*OPTIONS],
+    )
+    command("list", "List the probes, the claims and the default line-up.")
+    add = command("compare", "Apply the gate to saved results. Exits 1 if it fails.", _GATE_OPTIONS)
+    add("old", type=Path)
+    add("new", type=Path)
+    add = command("accept", "Create or update a baseline.")
+    add("results", type=Path)
+    add("baseline", type=Path)
+    add("--only", action="append", default=[], metavar="PROBE", help="accept this probe alone (repeatable)")
+    add("--replace", action="store_true", help="drop what the baseline has and the results lack")
+    add = command("report", "Merge saved results and render them, with no model.")
+    add("results", type=Path, nargs="+")
+    add("-o", "--output", type=Path, default=Path("probe-report"), metavar="DIR")
+    add = command("replay", "Ask a saved counterexample again. Exits 1 if it still fails.", _MODEL_OPTIONS)
+    add("method", choices=["transfer", "invariance"])
+    add("grid", help="the scenes, as the report gives them")
+    add = command("cache", "Show the embedding cache, or clear it.", ["cache", "cache_limit"])
+    add("action", nargs="?", choices=["show", "clear"], default="show")
+    return parser
+
+
+def _run(arguments: Sequence[str]) -> int:
+    """Values are joined to their flags, or pytest would take a path among them for a test to collect."""
+    import pytest
+
+    valued = {flag(name) for name, (kind, *_) in OPTIONS.items() if kind != "bool"}
+    joined: list[str] = []
+    for argument in arguments:
+        if joined and joined[-1] in valued and not argument.startswith("--"):
+            joined[-1] += f"={argument}"
+        else:
+            joined.append(argument)
+    return int(pytest.main(["-p", "latent_probes.plugin", "--probe-suite", *joined]))
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    if arguments[:1] == ["run"] and not {"-h", "--help"} & set(arguments):
+        return _run(arguments[1:])
+    given = _parser().parse_args(arguments)
+    try:
+        return getattr(import_module("latent_probes.commands"), f"{given.command}_command")(given)
+    except ProbeError as error:
+        print(f"latent-probes: {error}", file=sys.stderr)
+        return 2

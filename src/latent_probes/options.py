@@ -1,0 +1,84 @@
+"""The `--probe-*` options. Each is also an ini key, with underscores. Every pytest run imports this."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Literal
+
+Kind = Literal["string", "int", "float", "linelist", "bool"]
+
+#: name: (ini type, metavar, help)
+OPTIONS: dict[str, tuple[Kind, str, str]] = {
+    "model": (
+        "linelist",
+        "[NAME=]SPEC",
+        "an encoder to probe, or a glob of checkpoints; replaces the line-up",
+    ),
+    "claims_as": ("string", "MODEL", "ask the study's retrieval claims about MODEL of your checkpoints"),
+    "readout": ("string", "NAME", "cls, pooled, projected or mean (default: the model's usual vector)"),
+    "trust_remote_code": ("bool", "", "let a model run the code that ships with it"),
+    "trials": ("int", "N", "trials for each probe (default: the baseline's, else 12; use 48 for a gate)"),
+    "seed": ("int", "N", "the sample's seed (default: the baseline's, else 0)"),
+    "search": ("int", "N", "distinct images that each search may try; 0 turns it off (default: 40)"),
+    "device": ("string", "DEVICE", "auto, cpu, cuda, cuda:N or mps (default: auto)"),
+    "dtype": ("string", "DTYPE", "float32, float16 or bfloat16 (default: float32)"),
+    "batch_size": ("int", "N", "images in a forward pass (default: sized to the device)"),
+    "report": ("string", "DIR", "where the report goes (default: probe-report)"),
+    "cache": (
+        "string",
+        "DIR",
+        "the embedding cache, or 'off' (default: LATENT_PROBES_CACHE, else the user's)",
+    ),
+    "cache_limit": ("string", "SIZE", "the cache's size limit, such as 500MB (default: 4GB)"),
+    "cifar": (
+        "string",
+        "PATH",
+        "a copy of the CIFAR-10 test set (default: LATENT_PROBES_CIFAR, else the hub's)",
+    ),
+    "photos": ("string", "PATH", "your labelled photos, as class folders or a CSV; adds photos.by_class"),
+    "pairs": ("linelist", "NAME=PATH", "your before/after images; adds NAME.transfer and NAME.invariance"),
+    "photo_trials": ("int", "N", "trials for your photos and pairs (default: the baseline's, else 24)"),
+    "show_photos": ("bool", "", "put your own pixels and file names in the report"),
+    "baseline": ("string", "FILE", "fail on any regression against these results"),
+    "require": ("linelist", "PROBE[=RATE]", "fail unless the probe's interval is above RATE (default: 0.75)"),
+    "tolerance": (
+        "linelist",
+        "[PROBE=]X",
+        "the change of margin or share that the gate lets by (default: 0.02)",
+    ),
+    "direction": ("linelist", "[PROBE=]WAY", "the margin that you want: higher, lower, steady or ignored"),
+    "allow_undecided": ("bool", "", "pass a comparison that has too few trials to tell"),
+    "drift": ("float", "COSINE", "fail if old and new vectors of a fixed image agree less than this"),
+}
+
+MARKERS = {
+    "analogy": "does a change of colour carry over to another shape?",
+    "hue": "the same, with brightness telling nothing",
+    "counting": "does a change of count carry over?",
+    "lighting": "does night carry over between scenes?",
+    "spatial": "does moving an object change its vector?",
+    "heatmap": "does a change stay on the object's patches?",
+    "clusters": "do nearest neighbours share the class?",
+    "substitution": "what does swapping tokens do?",
+    "photos": "probes on your labelled photos",
+    "pairs": "probes on your before/after images",
+    "study": "a claim of the study",
+    "search": "a Hypothesis search for a counterexample",
+    "probe(id)": "the test measures this row of the bias matrix",
+    "claim(id, known=None)": "the test checks this claim; known is refuted, unstable or unchecked",
+}
+
+
+def flag(name: str) -> str:
+    return "--probe-" + name.replace("_", "-")
+
+
+def add_flag(add_argument: Callable[..., object], name: str) -> None:
+    """Values stay text here, so that one place checks them whether they come from a flag or a file."""
+    kind, metavar, text = OPTIONS[name]
+    if kind == "bool":
+        add_argument(flag(name), action="store_true", default=None, help=text)
+    else:
+        add_argument(
+            flag(name), action="append" if kind == "linelist" else "store", metavar=metavar, help=text
+        )

@@ -1,0 +1,111 @@
+"""A run's encoders: opened when first asked for, with one model's weights in memory at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+
+from latent_probes.columns import Column
+from latent_probes.encoders.base import Encoder, Tokenizer, require_spread, spread
+from latent_probes.encoders.cache import Cache
+from latent_probes.encoders.engine import Options
+from latent_probes.encoders.hub import Hub
+from latent_probes.encoders.loading import open_encoder
+from latent_probes.encoders.spec import parse
+from latent_probes.errors import EncoderError, ProbeError, UnavailableError
+from latent_probes.gate import encode_anchors
+from latent_probes.results.model import EncoderInfo
+from latent_probes.stimuli.study import ANCHORS
+
+
+def unopened(column: Column, reason: str = "The run stopped before reaching it.") -> EncoderInfo:
+    return EncoderInfo(
+        spec=column.spec,
+        status="unavailable",
+        reason=reason,
+        sweep=column.sweep,
+        stand_in=column.spec == "var",
+    )
+
+
+class LineUp:
+    def __init__(self, columns: list[Column], options: Options, store: Cache) -> None:
+        self.columns = {column.name: column for column in columns}
+        self.options, self.store, self.hub = options, store, Hub()
+        self.infos: dict[str, EncoderInfo] = {}
+        #: How to open a column that no SPEC describes.
+        self.in_memory: dict[str, Callable[[], Encoder]] = {}
+        self._encoders: dict[str, Encoder] = {}
+        self._failures: dict[str, ProbeError] = {}
+        self._reported: dict[str, EncoderInfo] = {}
+
+    def get(self, name: str) -> Encoder:
+        """The encoder, once it has shown that it works. A failure to open it is remembered."""
+        if name not in self.columns:
+            raise UnavailableError(f"It needs {name}, which is not in this run. Add --probe-model {name}.")
+        if name not in self.infos:
+            self._open(self.columns[name])
+        if name in self._failures:
+            raise self._failures[name].with_traceback(None)
+        return self._encoders[name]
+
+    def failed_to_open(self, name: str) -> bool:
+        return name in self._failures
+
+    def name_of(self, encoder: Encoder) -> str | None:
+        return next((name for name, known in self._encoders.items() if known is encoder), None)
+
+    def release(self) -> None:
+        for encoder in self._encoders.values():
+            encoder.release()
+
+    def _open(self, column: Column) -> None:
+        name, root = column.name, column.root if column.root.is_dir() else Path.cwd()
+        try:
+            if name in self.in_memory:
+                encoder = self.in_memory[name]()
+            else:
+                encoder = open_encoder(
+                    parse(column.spec, root), root, self.options, self.store, self.hub, self.release
+                )
+            self._encoders[name] = encoder
+            description = encoder.describe()
+            anchors = encoder.embed([anchor.draw() for anchor in ANCHORS])
+            require_spread(column.spec, anchors)
+        except ProbeError as error:
+            excused = column.optional and isinstance(error, UnavailableError)
+            self._failures[name] = (UnavailableError if excused else EncoderError)(str(error))
+            self.infos[name] = unopened(column, str(error))
+            self.infos[name].status = "unavailable" if excused else "error"
+            return
+        self.infos[name] = unopened(column).model_copy(
+            update={
+                "status": "ok",
+                "reason": None,
+                "fingerprint": encoder.fingerprint,
+                "readout": description.readout,
+                "tokenizer": isinstance(encoder, Tokenizer),
+                "device": self.options.device.partition(":")[0],
+                "dtype": self.options.dtype,
+                "preprocessing": description.preprocessing,
+                "anchors": encode_anchors(anchors),
+                "spread": round(spread(anchors), 4),
+                "notes": description.notes,
+            }
+        )
+
+    def blame(self, name: str, error: EncoderError) -> None:
+        if name in self.infos and self.infos[name].status == "ok":
+            self.infos[name] = self.infos[name].model_copy(update={"status": "error", "reason": str(error)})
+
+    def news(self) -> dict[str, EncoderInfo]:
+        """The encoders that changed since the last call, each with its counts since then."""
+        changed = {}
+        for name, info in self.infos.items():
+            encoder, before = self._encoders.get(name), self._reported.get(name, info)
+            counts = {count: getattr(encoder, count, 0) for count in ("forward_passes", "cache_hits")}
+            now = info.model_copy(update=counts)
+            if now != self._reported.get(name):
+                changed[name] = info.model_copy(update={c: n - getattr(before, c) for c, n in counts.items()})
+                self._reported[name] = now
+        return changed

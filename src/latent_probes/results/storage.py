@@ -1,0 +1,97 @@
+"""Reading and writing `results.json`."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from latent_probes.errors import ProbeError, listed, one_line
+from latent_probes.results.model import SCHEMA, Results
+
+
+def write_atomically(path: Path, content: str | bytes) -> None:
+    """A reader finds the old file or the new one, whenever this process is killed."""
+    scratch = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with scratch.open("wb") as file:
+            file.write(content.encode(errors="replace") if isinstance(content, str) else content)
+            file.flush()
+            os.fsync(file.fileno())
+        scratch.replace(path)
+    except OSError as error:
+        raise ProbeError(
+            f"Cannot write {path} ({one_line(error)}). Free some space or choose another folder."
+        ) from error
+    finally:
+        if scratch.exists():
+            scratch.unlink()
+
+
+def _layout(value: Any, indent: str = "", key: str = "") -> str:
+    """JSON with one trial to a line, so that a baseline's diff can be read."""
+    inner = indent + " "
+    if isinstance(value, dict) and value and key not in ("trials", "panels", "data"):
+        lines = [f"{inner}{json.dumps(k)}: {_layout(v, inner, k)}" for k, v in value.items()]
+        return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
+    if isinstance(value, list) and value and (isinstance(value[0], dict) or key == "anchors"):
+        return "[\n" + ",\n".join(inner + _layout(item, inner, key) for item in value) + f"\n{indent}]"
+    return json.dumps(value)
+
+
+def to_json(results: Results) -> str:
+    data = results.model_dump(mode="json", by_alias=True)
+    return _layout({key: data[key] for key in ("schema", "tool", "complete", "run")} | data) + "\n"
+
+
+def write_results(results: Results, path: Path) -> None:
+    write_atomically(path, to_json(results))
+
+
+def read_results(path: str | os.PathLike[str]) -> Results:
+    """Open a `results.json` or a baseline."""
+    remedy = "Restore it, or make it again from a run's results.json."
+    try:
+        data = json.loads(Path(path).read_bytes())
+    except OSError as error:
+        raise ProbeError(
+            f"Cannot read {path} ({error.strerror}). Give a results.json or a baseline."
+        ) from error
+    except ValueError as error:
+        raise ProbeError(f"{path} is damaged: it is not whole JSON ({error}). {remedy}") from error
+    schema = data.get("schema") if isinstance(data, dict) else None
+    if type(schema) is not int or schema < 1:
+        raise ProbeError(f"{path} holds no latent-probes results: it has no schema number. {remedy}")
+    if schema > SCHEMA:
+        raise ProbeError(
+            f"{path} has schema {schema}, and this release reads up to {SCHEMA}. Upgrade latent-probes."
+        )
+    try:
+        results = Results.model_validate(data)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise ProbeError(
+            f"{path} is damaged at {'.'.join(map(str, first['loc']))}: {first['msg']}. {remedy}"
+        ) from error
+    if fault := _inconsistency(results):
+        raise ProbeError(f"{path} is damaged: {fault}. {remedy}")
+    return results
+
+
+def _inconsistency(results: Results) -> str | None:
+    rows = [*results.results, *results.gaps, *results.claims, *results.extensions, *results.searches]
+    if unknown := {row.encoder for row in rows} - results.encoders.keys():  # type: ignore[attr-defined]
+        return f"it has results for {listed(sorted(unknown))} but no such encoder"
+    counts = Counter(f"{r.probe} of {r.encoder}" for r in results.results)
+    if twice := [cell for cell, count in counts.items() if count > 1]:
+        return f"it holds {listed(twice)} twice"
+    for result in results.results:
+        rates = {trial.index: trial.rate for trial in result.trials}
+        if len(rates) < len(result.trials) or abs(sum(rates.values()) / len(rates) - result.score) > 1e-4:
+            return f"the trials of {result.probe} of {result.encoder} do not add up to its score"
+    return None

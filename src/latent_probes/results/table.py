@@ -1,0 +1,33 @@
+"""Results as flat rows, for the DataFrame and the CSV."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from latent_probes.results.model import Results
+
+_CONTROLS = ["chance", "pixels", "do_nothing", "without_inputs", "coverage", "codebook_distance"]
+COLUMNS = [
+    *["probe", "encoder", "verdict", "score", "low", "high", "trials", "margin", "share"],
+    *_CONTROLS,
+    *["change", "stand_in", "note"],
+]
+
+
+def probe_rows(results: Results) -> list[dict[str, Any]]:
+    changes = {(c.probe, c.encoder): c.change for c in results.comparison}
+    rows: list[dict[str, Any]] = [
+        r.model_dump(include={"probe", "encoder", "verdict", "score", "margin", "share"})
+        | {"low": r.interval[0], "high": r.interval[1], "trials": len(r.trials), "note": " ".join(r.notes)}
+        | {name: r.controls.get(name) for name in _CONTROLS}
+        for r in results.results
+    ]
+    rows += [
+        {"probe": gap.probe, "encoder": gap.encoder, "verdict": gap.status, "note": gap.reason}
+        for gap in results.gaps
+        if not gap.search
+    ]
+    for row in rows:
+        row["change"] = changes.get((row["probe"], row["encoder"]))
+        row["stand_in"] = results.encoders[row["encoder"]].stand_in
+    return rows
