@@ -1,12 +1,12 @@
 """Yellow circle : blue circle :: yellow square : ?"""
 
 import pytest
-from latent_probes.stimuli.study import COLOUR
 
 from latent_probes import Encoder, Tokenizer
 from latent_probes.assertions import assert_retrieves
 from latent_probes.probing.experiments import Study
 from latent_probes.session.recorder import Recorder
+from latent_probes.stimuli.study import COLOUR
 
 pytestmark = pytest.mark.analogy
 

@@ -1,12 +1,12 @@
 """One red circle : three red circles :: one blue circle : ?"""
 
 import pytest
-from latent_probes.stimuli.study import COUNTING
 
 from latent_probes import Encoder, Tokenizer
 from latent_probes.assertions import assert_retrieves
 from latent_probes.probing.experiments import Study
 from latent_probes.session.recorder import Recorder
+from latent_probes.stimuli.study import COUNTING
 
 pytestmark = pytest.mark.counting
 

@@ -1,12 +1,12 @@
 """City by day : city at night :: forest by day : ?"""
 
 import pytest
-from latent_probes.stimuli.study import LIGHTING
 
 from latent_probes import Encoder, Tokenizer
 from latent_probes.assertions import assert_retrieves
 from latent_probes.probing.experiments import Study
 from latent_probes.session.recorder import Recorder
+from latent_probes.stimuli.study import LIGHTING
 
 pytestmark = pytest.mark.lighting
 

@@ -10,9 +10,6 @@ from typing import Any
 
 import matplotlib
 import numpy as np
-from latent_probes.reports import figures_of_tokens
-from latent_probes.reports.figure_parts import BLUE, GREY, ORANGE, PALETTE, Open, show, title
-from latent_probes.reports.gallery import Panels
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -20,6 +17,9 @@ from matplotlib.offsetbox import AnnotationBbox, OffsetImage
 from PIL import Image
 
 from latent_probes.measures.stats import BAR
+from latent_probes.reports import figures_of_tokens
+from latent_probes.reports.figure_parts import BLUE, GREY, ORANGE, PALETTE, Open, show, title
+from latent_probes.reports.gallery import Panels
 from latent_probes.results.pictures import open_picture
 
 _STYLE: Any = {"font.size": 9, "axes.spines.top": False, "axes.spines.right": False, "text.parse_math": False}
@@ -40,43 +40,26 @@ def analogy(panels: Panels, picture: Open) -> Figure:
         outcome = "a tie" if len(retrieved) > 1 else f"{'right' if right else 'wrong'}: {retrieved[0]}"
         show(above, picture(keys[names.index(retrieved[0])]), f"{title(label)}\n{outcome}")
         colours = [(BLUE if right else ORANGE) if name in retrieved else GREY for name in names]
-        below.bar_label(
-            below.barh(names, data["similarities"], color=colours), fmt="%.3f", padding=2, fontsize=8
-        )
-        below.set(
-            xlim=(min(0, *data["similarities"]), 1.35), xticks=[0, 0.5, 1], xlabel="similarity to prediction"
-        )
+        below.bar_label(below.barh(names, data["similarities"], color=colours), fmt="%.3f", padding=2, fontsize=8)
+        below.set(xlim=(min(0, *data["similarities"]), 1.35), xticks=[0, 0.5, 1], xlabel="similarity to prediction")
         below.invert_yaxis()
     return figure
 
 
 def heatmap(panels: Panels, picture: Open) -> Figure:
     figure = Figure((max(4, 2.7 * len(panels)), 5.2), layout="constrained")
-    for (label, data), above, below in zip(
-        panels, *figure.subplots(2, len(panels), squeeze=False), strict=True
-    ):
+    for (label, data), above, below in zip(panels, *figure.subplots(2, len(panels), squeeze=False), strict=True):
         left, top, right, bottom = data["window"]
         means, reach = data["means"], np.abs(data["alignment"]).max() or 1
         leak = (
-            f"background ÷ interior {means['background'] / means['interior']:.2f}"
-            if means["interior"]
-            else "no heat"
+            f"background ÷ interior {means['background'] / means['interior']:.2f}" if means["interior"] else "no heat"
         )
         layers = [
             (above, data["heat"], 0, {"cmap": "magma", "vmin": 0}, f"{title(label)}\n{leak}", "white"),
-            (
-                below,
-                data["alignment"],
-                2,
-                {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach},
-                "alignment",
-                "black",
-            ),
+            (below, data["alignment"], 2, {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach}, "alignment", "black"),
         ]
         for axes, values, image, colours, heading, line in layers:
-            figure.colorbar(
-                show(axes, values, heading, extent=(left, right, bottom, top), **colours), shrink=0.7
-            )
+            figure.colorbar(show(axes, values, heading, extent=(left, right, bottom, top), **colours), shrink=0.7)
             blue = np.asarray(picture(data["pictures"][image]))[..., 2]
             across = np.linspace(0, 1, len(blue))
             axes.contour(across, across, blue, [128], colors=line, linewidths=0.8)
@@ -97,21 +80,14 @@ def spatial(panels: Panels, picture: Open) -> Figure:
         zip(panels, bottom.subplots(1, len(panels), squeeze=False)[0], strict=True)
     ):
         means = [np.sum(data["matrices"][photo]) / 12 for photo in photos]
-        drawn = bars.bar(
-            np.arange(3) + (i + 0.5) * width - 0.4, means, width, label=title(label), color=PALETTE[i]
-        )
+        drawn = bars.bar(np.arange(3) + (i + 0.5) * width - 0.4, means, width, label=title(label), color=PALETTE[i])
         bars.bar_label(drawn, fmt="%.3f", fontsize=8)
         matrix = np.array(data["matrices"][photos[0]])
         show(axes, matrix, f"{title(label)}: {photos[0]}", cmap="Blues", vmin=0, vmax=highest)
         axes.set(xticks=range(4), yticks=range(4), xticklabels=short, yticklabels=short)
         for (row, column), value in np.ndenumerate(matrix):
             axes.text(
-                column,
-                row,
-                f"{value:.2f}",
-                ha="center",
-                va="center",
-                color="w" if value > 0.6 * highest else "k",
+                column, row, f"{value:.2f}", ha="center", va="center", color="w" if value > 0.6 * highest else "k"
             )
     bars.axhline(0.05, color="black", linestyle="--", linewidth=0.8, label="the study's 0.05 line")
     bars.set(xticks=range(3), xticklabels=photos, ylabel="mean distance")
@@ -143,9 +119,7 @@ def clusters(panels: Panels, picture: Open) -> Figure:
             _spread_out(np.array(data["points"])), data["labels"], data["pictures"], strict=True
         ):
             thumbnail = OffsetImage(np.asarray(picture(key)), zoom=0.6)
-            axes.add_artist(
-                AnnotationBbox(thumbnail, point, pad=0.06, bboxprops={"edgecolor": colours[name], "lw": 2})
-            )
+            axes.add_artist(AnnotationBbox(thumbnail, point, pad=0.06, bboxprops={"edgecolor": colours[name], "lw": 2}))
         heading = f"{title(label)}\n{data['neighbours']:.0%} of nearest neighbours share the class"
         axes.set(xlim=(-0.07, 1.07), ylim=(-0.07, 1.07), xticks=[], yticks=[], title=heading)
         axes.spines[:].set(visible=True, color=GREY)
@@ -159,9 +133,7 @@ def clusters(panels: Panels, picture: Open) -> Figure:
         axes.set(title=f"{title(label)}\ntoken histograms, one row a photo", xlabel="code")
         for i in range(1, len(colours)):
             axes.axhline(size * i - 0.5, color="black", linewidth=0.6)
-    keys_of_legend = [
-        Line2D([], [], color=colour, linewidth=5, label=name) for name, colour in colours.items()
-    ]
+    keys_of_legend = [Line2D([], [], color=colour, linewidth=5, label=name) for name, colour in colours.items()]
     figure.legend(handles=keys_of_legend, loc="outside lower center", ncols=len(colours), frameon=False)
     return figure
 
@@ -183,9 +155,7 @@ def sweep(panels: Panels, _: Open) -> Figure:
         every = -(-len(steps) // 8)
         labels = [textwrap.fill(step, 16) for step in steps[::every]]
         axes.set_xticks(range(0, len(steps), every), labels, rotation=30, ha="right")
-        axes.set_title(
-            title(label) + (f"\nfirst regressed at {title(data['first'])}" if data["first"] else "")
-        )
+        axes.set_title(title(label) + (f"\nfirst regressed at {title(data['first'])}" if data["first"] else ""))
     figure.legend(handles=lines, loc="outside lower center", ncols=2, frameon=False)
     return figure
 

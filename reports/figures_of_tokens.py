@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from latent_probes.reports.figure_parts import Open, show
-from latent_probes.reports.gallery import Panels
 from matplotlib import colormaps
 from matplotlib.figure import Figure
+
+from latent_probes.reports.figure_parts import Open, show
+from latent_probes.reports.gallery import Panels
 
 
 def _coloured(tokens: Any) -> Any:
@@ -33,14 +34,7 @@ def substitution(panels: Panels, picture: Open) -> Figure:
             show(above[i], picture(data["pictures"][i]), role)
             show(below[i], _coloured(data["maps"][i]), f"tokens of {role}")
         wrong = np.array(data["guess"]) != np.array(data["maps"][3])
-        show(
-            above[4],
-            wrong,
-            f"misses in black\n{data['match']:.1%} of tokens match",
-            cmap="Greys",
-            vmin=0,
-            vmax=1,
-        )
+        show(above[4], wrong, f"misses in black\n{data['match']:.1%} of tokens match", cmap="Greys", vmin=0, vmax=1)
         show(below[4], _coloured(data["guess"]), "C after the rule")
     return figure
 
@@ -50,9 +44,7 @@ def pyramid(panels: Panels, _: Open) -> Figure:
     figure, bands = _bands(panels, max(8, 1.25 * most), 4)
     for band, data in bands:
         band.supxlabel(f"{data['outside']:.0%} of the tokens outside the object change", fontsize=9)
-        for row, moment in zip(
-            band.subplots(2, len(data["before"]), squeeze=False), ["before", "after"], strict=True
-        ):
+        for row, moment in zip(band.subplots(2, len(data["before"]), squeeze=False), ["before", "after"], strict=True):
             for axes, tokens in zip(row, data[moment], strict=True):
                 show(axes, _coloured(tokens), f"{len(tokens)}×{len(tokens)} {moment}")
     return figure

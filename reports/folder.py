@@ -6,11 +6,10 @@ import os
 import tempfile
 from pathlib import Path
 
-from latent_probes.reports import html, markdown, spreadsheet
-from latent_probes.reports.gallery import CAPTIONS, draw_all
-
 from latent_probes.encoders.cache import Cache
 from latent_probes.errors import ProbeError, one_line
+from latent_probes.reports import html, markdown, spreadsheet
+from latent_probes.reports.gallery import CAPTIONS, draw_all
 from latent_probes.results.model import Results
 from latent_probes.results.storage import write_atomically, write_results
 
@@ -30,18 +29,12 @@ def check_folder(folder: Path) -> None:
         tempfile.TemporaryFile(dir=folder).close()
         for name, mark in _FILES.items():
             if (file := folder / name).exists() and file.stat().st_size and mark not in file.read_bytes():
-                raise ProbeError(
-                    f"{file} is not part of a report, and would be overwritten. Choose another folder."
-                )
+                raise ProbeError(f"{file} is not part of a report, and would be overwritten. Choose another folder.")
     except OSError as error:
-        raise ProbeError(
-            f"Cannot write the report to {folder} ({one_line(error)}). Choose another folder."
-        ) from error
+        raise ProbeError(f"Cannot write the report to {folder} ({one_line(error)}). Choose another folder.") from error
 
 
-def write_report(
-    results: Results, folder: Path, store: Cache | None = None, *, keep_results: bool = False
-) -> None:
+def write_report(results: Results, folder: Path, store: Cache | None = None, *, keep_results: bool = False) -> None:
     """`results.json` comes first, since all the rest can be made again from it."""
     if not keep_results:
         write_results(results, folder / "results.json")
@@ -58,6 +51,4 @@ def write_report(
             with Path(step_summary).open("a", encoding="utf-8", errors="replace") as file:
                 file.write(f"\n{summary}")
         except OSError as error:
-            raise ProbeError(
-                f"Cannot append to GITHUB_STEP_SUMMARY ({one_line(error)}). Fix or unset it."
-            ) from error
+            raise ProbeError(f"Cannot append to GITHUB_STEP_SUMMARY ({one_line(error)}). Fix or unset it.") from error

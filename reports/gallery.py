@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
-from latent_probes.reports.matrix import in_order
 
 from latent_probes.encoders.cache import Cache, digest
 from latent_probes.encoders.devices import library_version
 from latent_probes.measures.distances import Array
+from latent_probes.reports.matrix import in_order
 from latent_probes.results.model import Results
 
 #: Each column's label and data.
@@ -30,7 +30,7 @@ CAPTIONS = {
     "spatial": "The distance between placements of one photo: cosine distance, or for a tokenizer the share of "
     "tokens that differ. Photos: CIFAR-10, by Krizhevsky, Nair and Hinton.",
     "substitution": "Token maps at the finest scale, and the rule from A to B applied to C.",
-    "pyramid": "The blue square's tokens at each scale, before and after its coarsest token is swapped for the object's.",
+    "pyramid": "The blue square's tokens at each scale, before and after its coarsest token becomes the object's.",
     "counting": "The counting analogy, with two blue circles in the pool.",
     "lighting": "The lighting analogy.",
     "trap": "The yellow square decoded with the blue square's tokens at one scale at a time, and the mean change "
@@ -46,9 +46,7 @@ def _sweeps(results: Results) -> Panels:
             cells = [results.get(probe, step) for step in sweep.steps]
             points = [[cell.score, *cell.interval, cell.margin] if cell else None for cell in cells]
             title = f"{sweep.name}: {probe}" if len(results.sweeps) > 1 else probe
-            panels.append(
-                (title, {"steps": sweep.steps, "points": points, "first": sweep.first_regressed[probe]})
-            )
+            panels.append((title, {"steps": sweep.steps, "points": points, "first": sweep.first_regressed[probe]}))
     return panels
 
 
@@ -60,9 +58,7 @@ def draw_all(results: Results, store: Cache) -> dict[str, bytes]:
     code = [zlib.crc32(file.read_bytes()) for file in sorted(Path(__file__).parent.glob("fig*.py"))]
     figures = {}
     for name in CAPTIONS:
-        panels = [(results.label(e.encoder), e.data) for e in results.exhibits if e.figure == name][
-            :MOST_ENCODERS
-        ]
+        panels = [(results.label(e.encoder), e.data) for e in results.exhibits if e.figure == name][:MOST_ENCODERS]
         if panels := _sweeps(results) if name == "sweep" else panels:
             key = digest("figure", code, library_version("matplotlib"), name, panels)
             figures[name] = store.array(key, partial(_draw, name, panels, results.pictures)).tobytes()

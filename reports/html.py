@@ -5,10 +5,10 @@ from __future__ import annotations
 import base64
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+
 from latent_probes.reports import wording
 from latent_probes.reports.gallery import CAPTIONS, MOST_ENCODERS
 from latent_probes.reports.matrix import sections
-
 from latent_probes.results.model import Results
 
 #: A sign beside each word, so that no verdict rests on colour.

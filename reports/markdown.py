@@ -6,7 +6,6 @@ import re
 
 from latent_probes.reports import wording
 from latent_probes.reports.matrix import Cell, sections
-
 from latent_probes.results.model import Results
 
 #: GitHub shows more columns than this only by scrolling, so wider matrices are cut into several tables.
@@ -37,10 +36,7 @@ def render(results: Results) -> str:
         for start in range(0, len(present), _COLUMNS):
             names = present[start : start + _COLUMNS]
             table = [["", *(escape(results.label(name)) for name in names)], ["---"] * (len(names) + 1)]
-            table += [
-                [escape(row), *(_cell(cells.get(name)) for name in names)]
-                for row, cells in section.rows.items()
-            ]
+            table += [[escape(row), *(_cell(cells.get(name)) for name in names)] for row, cells in section.rows.items()]
             lines += [*(f"| {' | '.join(row)} |" for row in table), ""]
     notes = [f"{results.run.trials} trials, seed {results.run.seed}. {wording.RULE}"]
     notes += [wording.STAND_IN] * any(info.stand_in for info in results.encoders.values())

@@ -68,17 +68,12 @@ def _probes(results: Results) -> Section:
         interval = "{:.2f}-{:.2f}".format(*r.interval)
         cells[r.probe, r.encoder] = Cell(r.verdict, r.probe, r.encoder, f"{r.score:.2f}", interval, result=r)
     for gap in sorted(results.gaps, key=lambda gap: gap.search):
-        cell = cells.setdefault(
-            (gap.probe, gap.encoder), Cell(_GAPS[gap.status], gap.probe, gap.encoder, gap=gap)
-        )
+        cell = cells.setdefault((gap.probe, gap.encoder), Cell(_GAPS[gap.status], gap.probe, gap.encoder, gap=gap))
         if gap.status == "error" and cell.result:  # a score beside an error must not show as a pass
             cell.word, cell.gap = "error", gap
     for search in results.searches:
         alone = Cell(
-            "searched",
-            search.probe,
-            search.encoder,
-            detail="found one" if search.counterexample else "found none",
+            "searched", search.probe, search.encoder, detail="found one" if search.counterexample else "found none"
         )
         cells.setdefault((search.probe, search.encoder), alone).search = search
     for comparison in results.comparison:

@@ -7,12 +7,12 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from latent_probes.reports import terminal
-from latent_probes.reports.folder import check_folder, write_report
 
 from latent_probes.errors import ProbeError
 from latent_probes.plugin import CARRIER
 from latent_probes.probing.lineup import unopened
+from latent_probes.reports import terminal
+from latent_probes.reports.folder import check_folder, write_report
 from latent_probes.results.merge import absorb, finish
 from latent_probes.results.model import Findings, Results
 from latent_probes.results.storage import write_results
@@ -47,9 +47,7 @@ class Reporter:
             if message.found:
                 absorb(self.results, message.found)
                 self._done.add(report.nodeid)
-        elif report.when not in ("setup", "call", "teardown") and (
-            slot := self.session.plan.slots.get(report.nodeid)
-        ):
+        elif report.when not in ("setup", "call", "teardown") and (slot := self.session.plan.slots.get(report.nodeid)):
             self._crashed.add(slot.encoder)
 
     def _complete(self) -> Results:
@@ -66,9 +64,7 @@ class Reporter:
             absorb(results, found)
         planned = {slot.encoder for slot in plan.slots.values()} | {c.against for c in results.comparison}
         columns = [column for column in self.settings.columns if column.name in planned]
-        results.encoders = {
-            column.name: results.encoders.get(column.name) or unopened(column) for column in columns
-        }
+        results.encoders = {column.name: results.encoders.get(column.name) or unopened(column) for column in columns}
         for name in self._crashed:
             results.encoders[name].status, results.encoders[name].reason = "error", _CRASHED
         results.complete = not unfinished
@@ -78,11 +74,7 @@ class Reporter:
         return finish(results)
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if (
-            not self.session.plan.slots
-            or session.config.option.collectonly
-            or session.config.option.setuponly
-        ):
+        if not self.session.plan.slots or session.config.option.collectonly or session.config.option.setuponly:
             return
         results, self._finished = self._complete(), True
         claims = [claim for claim in results.claims + results.extensions if claim.status != "not-run"]
@@ -94,12 +86,8 @@ class Reporter:
         except ProbeError as error:
             self._problems.append(str(error))
             with suppress(ProbeError, OSError):
-                write_results(
-                    results, spare := Path(tempfile.mkdtemp(prefix="probe-report-"), "results.json")
-                )
-                self._problems.append(
-                    f"The results are kept in {spare}; `latent-probes report` renders them."
-                )
+                write_results(results, spare := Path(tempfile.mkdtemp(prefix="probe-report-"), "results.json"))
+                self._problems.append(f"The results are kept in {spare}; `latent-probes report` renders them.")
             self._finished = False
         broken = any(info.status == "error" for info in results.encoders.values()) or not results.complete
         if (self._problems or broken) and session.exitstatus == pytest.ExitCode.OK:
@@ -114,7 +102,5 @@ class Reporter:
         if self._finished:
             terminalreporter.line(f"Report: {self.settings.report / 'index.html'}")
         elif exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED and self.session.config.option.probe_suite:
-            chosen = " ".join(
-                filter(None, [self.session.config.option.markexpr, self.session.config.option.keyword])
-            )
+            chosen = " ".join(filter(None, [self.session.config.option.markexpr, self.session.config.option.keyword]))
             terminalreporter.line(f"No probe matches {chosen!r}. `pytest --markers` lists the markers.")

@@ -7,7 +7,6 @@ import io
 from typing import Any
 
 from latent_probes.reports import wording
-
 from latent_probes.results.model import Results
 from latent_probes.results.table import COLUMNS, probe_rows
 
@@ -24,12 +23,7 @@ def render(results: Results) -> str:
     rows = [{"kind": "probe"} | row for row in probe_rows(results)]
     for kind, claims in [("claim", results.claims), ("extension", results.extensions)]:
         rows += [
-            {
-                "kind": kind,
-                "probe": c.claim,
-                "encoder": c.encoder,
-                "verdict": "error" if c.error else c.status,
-            }
+            {"kind": kind, "probe": c.claim, "encoder": c.encoder, "verdict": "error" if c.error else c.status}
             | {"score": (c.measured or {}).get("score"), "note": wording.measured_line(c)}
             | {"stand_in": results.encoders[c.encoder].stand_in}
             for c in claims

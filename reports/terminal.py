@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable
 
 from latent_probes.reports import wording
 from latent_probes.reports.matrix import Cell, Section, sections
-
 from latent_probes.results.model import Results
 
 _CELL = 10
@@ -28,9 +27,7 @@ def _cell_lines(cell: Cell) -> list[str]:
     return [f"{word} {cell.value}".strip(), cell.detail, cell.flag]
 
 
-def _table(
-    results: Results, parts: list[Section], width: int, show: Callable[[Cell], list[str]]
-) -> list[str]:
+def _table(results: Results, parts: list[Section], width: int, show: Callable[[Cell], list[str]]) -> list[str]:
     first = min(max(len(name) for part in parts for name in [part.title, *part.rows]) + 2, _WIDEST + 2)
     blocks: list[dict[str, int]] = [{}]
     for name in results.encoders:
@@ -45,9 +42,7 @@ def _table(
             *((cells.get(n, []), s) for n, s in block.items()),
         ]
         height = max(len(column) for column, _ in columns)
-        lines = [
-            "".join("".join(c[i : i + 1]).ljust(size) for c, size in columns).rstrip() for i in range(height)
-        ]
+        lines = ["".join("".join(c[i : i + 1]).ljust(size) for c, size in columns).rstrip() for i in range(height)]
         return [line for line in lines if line]
 
     lines: list[str] = []
@@ -67,10 +62,7 @@ def _table(
 
 
 def _drift(results: Results) -> list[str]:
-    return [
-        f"Drift of {results.label(d.encoder)}: {'; '.join([d.reason, *d.differences])}."
-        for d in results.drift
-    ]
+    return [f"Drift of {results.label(d.encoder)}: {'; '.join([d.reason, *d.differences])}." for d in results.drift]
 
 
 def gate(results: Results, width: int) -> list[str]:
@@ -81,9 +73,7 @@ def gate(results: Results, width: int) -> list[str]:
         return [cell.flag or "not gated", f"{margin.new - margin.old:+.3f}" if margin else ""]
 
     probes = sections(results)[0]
-    return _table(results, [Section("Change of margin", probes.rows)], width, show) + wrapped(
-        _drift(results), width
-    )
+    return _table(results, [Section("Change of margin", probes.rows)], width, show) + wrapped(_drift(results), width)
 
 
 def render(results: Results, width: int = 80) -> list[str]:
@@ -96,12 +86,8 @@ def render(results: Results, width: int = 80) -> list[str]:
     notes += [wording.STAND_IN] * any(info.stand_in for info in results.encoders.values())
     notes += wording.not_run_lines(results) + results.run.notes
     notes += [f"{r.probe} of {results.label(r.encoder)}: {note}" for r in results.results for note in r.notes]
-    notes += [
-        f"{results.label(name)}: {note}" for name, info in results.encoders.items() for note in info.notes
-    ]
+    notes += [f"{results.label(name)}: {note}" for name, info in results.encoders.items() for note in info.notes]
     if found := sum(search.counterexample is not None for search in results.searches):
-        notes.append(
-            f"{found} of {len(results.searches)} searches found a counterexample; the report replays each."
-        )
+        notes.append(f"{found} of {len(results.searches)} searches found a counterexample; the report replays each.")
     notes += _drift(results) + wording.sweep_lines(results)
     return (_table(results, parts, width, _cell_lines) if parts else []) + wrapped(notes, width)

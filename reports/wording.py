@@ -37,10 +37,7 @@ def verdict_line(result: ProbeResult) -> str:
 def example_line(example: Example) -> str:
     parts = {panel.role: panel.label for panel in example.panels}
     if "retrieved" in parts:
-        return (
-            "{A} : {B} :: {C} : ? retrieved {retrieved}, expected {expected}. ".format(**parts)
-            + example.caption
-        )
+        return "{A} : {B} :: {C} : ? retrieved {retrieved}, expected {expected}. ".format(**parts) + example.caption
     return "; ".join(f"{role}: {label}" for role, label in parts.items() if label) + f". {example.caption}"
 
 
@@ -64,9 +61,7 @@ def failures(found: Findings) -> list[str]:
             lines.append(f"{comparison.probe} of {comparison.encoder}: {comparison_line(comparison)}")
             lines += [f"  changed most: {change}" for change in comparison.most_changed]
     lines += [
-        f"{drift.encoder} has drifted from {drift.against}: {drift.reason}"
-        for drift in found.drift
-        if drift.fails
+        f"{drift.encoder} has drifted from {drift.against}: {drift.reason}" for drift in found.drift if drift.fails
     ]
     lines += [
         f"{r.probe} of {r.encoder} is required to be above {r.required:g}, and scores {r.score:.2f} "
@@ -75,9 +70,7 @@ def failures(found: Findings) -> list[str]:
         if r.falls_short
     ]
     return lines + [
-        f"{g.probe} of {g.encoder} is required, and gave no result: {g.reason}"
-        for g in found.gaps
-        if g.required
+        f"{g.probe} of {g.encoder} is required, and gave no result: {g.reason}" for g in found.gaps if g.required
     ]
 
 
@@ -110,9 +103,7 @@ def sweep_lines(results: Results) -> list[str]:
         bad = [f"{probe} first regressed at {step}" for probe, step in sweep.first_regressed.items() if step]
         unsure = any(c.change == "undecided" and c.encoder in sweep.steps for c in results.comparison)
         outcome = "; ".join(bad) or "no step was shown to regress"
-        lines.append(
-            f"Sweep {sweep.name}, {len(sweep.steps)} steps: {outcome}." + " Some are undecided." * unsure
-        )
+        lines.append(f"Sweep {sweep.name}, {len(sweep.steps)} steps: {outcome}." + " Some are undecided." * unsure)
     return lines
 
 
@@ -129,17 +120,11 @@ def not_run_lines(results: Results) -> list[str]:
         for g in results.gaps
         if g.status != "not-applicable"
     ]
-    holes += [
-        (c.error, c.reason or "", c.claim)
-        for c in results.claims + results.extensions
-        if c.status == "not-run"
-    ]
+    holes += [(c.error, c.reason or "", c.claim) for c in results.claims + results.extensions if c.status == "not-run"]
     for error, reason, where in holes:
         if reason not in told:
             causes.setdefault(("Error" if error else "Not run", reason), []).append(where)
-    return [
-        f"{word}: {listed(dict.fromkeys(names), 4)}. {reason}" for (word, reason), names in causes.items()
-    ]
+    return [f"{word}: {listed(dict.fromkeys(names), 4)}. {reason}" for (word, reason), names in causes.items()]
 
 
 def encoder_summary(results: Results, name: str) -> list[str]:
@@ -151,9 +136,7 @@ def encoder_summary(results: Results, name: str) -> list[str]:
         else ["Its weights are random: it is an untrained control."] * info.spec.startswith("random:")
     )
     if info.status != "ok":
-        sentences.append(
-            f"{'It met an error' if info.status == 'error' else 'It was not run'}. {info.reason}"
-        )
+        sentences.append(f"{'It met an error' if info.status == 'error' else 'It was not run'}. {info.reason}")
     for verdict, opening in [
         ("pass", "It passes"),
         ("fail", "It fails"),
@@ -170,11 +153,7 @@ def encoder_summary(results: Results, name: str) -> list[str]:
         sentences.append("; ".join([held, *others]) + ".")
     if compared := [comparison for comparison in results.comparison if comparison.encoder == name]:
         changed = [
-            f"{c.probe} {'is ' * (c.change == 'undecided')}{c.change}"
-            for c in compared
-            if c.change != "unchanged"
+            f"{c.probe} {'is ' * (c.change == 'undecided')}{c.change}" for c in compared if c.change != "unchanged"
         ]
-        sentences.append(
-            f"Against {compared[0].against}, {', '.join(changed) or 'every compared probe is unchanged'}."
-        )
+        sentences.append(f"Against {compared[0].against}, {', '.join(changed) or 'every compared probe is unchanged'}.")
     return sentences

@@ -6,11 +6,11 @@ import io
 from collections.abc import Iterator
 from pathlib import Path
 
-from latent_probes.stimuli.folders import images_under
-from latent_probes.stimuli.images import pixel_digest, read_image
 from PIL import Image
 
 from latent_probes.errors import DataError, ProbeError, listed, one_line
+from latent_probes.stimuli.folders import images_under
+from latent_probes.stimuli.images import pixel_digest, read_image
 
 REPOSITORY = "uoft-cs/cifar10"
 PARQUET = "plain_text/test-00000-of-00001.parquet"

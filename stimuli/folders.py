@@ -7,10 +7,10 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from latent_probes.stimuli.images import opened
 from PIL import Image
 
 from latent_probes.errors import DataError, listed
+from latent_probes.stimuli.images import opened
 
 _SYSTEM = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "readme", "license"}
 _SIDECARS = {".txt", ".md", ".json", ".xml", ".xmp", ".csv", ".tsv", ".yaml", ".yml", ".aae"}
@@ -35,9 +35,7 @@ def images_under(folder: Path) -> list[Path]:
     files = sorted((file for file in files if file.suffix.lower() not in _SIDECARS), key=str)
     readable = {"", ".jfif", *Image.registered_extensions()}
     if foreign := [file for file in files if file.suffix.lower() not in readable]:
-        raise DataError(
-            f"Not an image format that can be read: {listed(foreign)}. Convert to PNG or JPEG, or remove."
-        )
+        raise DataError(f"Not an image format that can be read: {listed(foreign)}. Convert to PNG or JPEG, or remove.")
     return files
 
 

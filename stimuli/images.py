@@ -98,9 +98,7 @@ def read_image(path: Path) -> Image.Image:
         image = as_viewed(file)
     scale = MAX_SHORT_SIDE / min(image.size)
     if scale < 1:
-        image = image.resize(
-            (round(image.width * scale), round(image.height * scale)), Image.Resampling.LANCZOS
-        )
+        image = image.resize((round(image.width * scale), round(image.height * scale)), Image.Resampling.LANCZOS)
     return image
 
 

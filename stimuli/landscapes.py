@@ -6,11 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
 
-from latent_probes.stimuli.sampler import Sampler
-from latent_probes.stimuli.scenes import OUTLINE, RGB, SIDE
 from PIL import Image, ImageDraw
 
 from latent_probes.errors import ProbeError
+from latent_probes.stimuli.sampler import Sampler
+from latent_probes.stimuli.scenes import OUTLINE, RGB, SIDE
 
 #: (day, night). The first is the study's.
 SKIES: tuple[tuple[RGB, RGB], ...] = (
@@ -54,9 +54,7 @@ class _Painter:
         if not self.as_published:
             blocks = [(x - w // 2 + 4, self.rng.integer(36, 140), w - 8) for x, w in self.slots(2, 4)]
         for x, top, width in blocks:
-            self.pen.rectangle(
-                (x, top, x + width, _BASE), self.lit((185, 185, 190), (45, 45, 65)), self.line, 2
-            )
+            self.pen.rectangle((x, top, x + width, _BASE), self.lit((185, 185, 190), (45, 45, 65)), self.line, 2)
             if self.night:
                 for y in range(top + 10, 186, 16):
                     for left in range(x + 6, x + width - 11, 18):
@@ -74,9 +72,7 @@ class _Painter:
     def mountains(self) -> None:
         for x, width in self.slots(2, 3):
             top, half = self.rng.integer(36, 110), width + self.rng.integer(-10, 10)
-            self.pen.polygon(
-                [(x, top), (x - half, _BASE), (x + half, _BASE)], self.lit((125, 118, 125)), self.line
-            )
+            self.pen.polygon([(x, top), (x - half, _BASE), (x + half, _BASE)], self.lit((125, 118, 125)), self.line)
             snow, reach = top + (_BASE - top) // 4, half // 4
             self.pen.polygon([(x, top), (x - reach, snow), (x + reach, snow)], self.lit((250, 250, 252)))
         self.ground(_BASE - 8, (110, 155, 85))
@@ -89,9 +85,7 @@ class _Painter:
             y, mast = horizon + self.rng.integer(6, 24), self.rng.integer(40, 70)
             hull = [(x - 24, y), (x + 24, y), (x + 14, y + 11), (x - 14, y + 11)]
             self.pen.polygon(hull, self.lit((150, 70, 45)), self.line)
-            self.pen.polygon(
-                [(x - 8, y - 2), (x - 8, y - mast), (x + 20, y - 2)], self.lit((252, 252, 250)), self.line
-            )
+            self.pen.polygon([(x - 8, y - 2), (x - 8, y - mast), (x + 20, y - 2)], self.lit((252, 252, 250)), self.line)
 
     def village(self) -> None:
         self.ground(178, (115, 165, 85))
@@ -105,9 +99,7 @@ class _Painter:
 
     def desert(self) -> None:
         for x, width in self.slots(1, 2):
-            self.pen.ellipse(
-                (x - width, self.rng.integer(125, 155), x + width, 270), self.lit((215, 175, 110))
-            )
+            self.pen.ellipse((x - width, self.rng.integer(125, 155), x + width, 270), self.lit((215, 175, 110)))
         self.ground(180, (232, 198, 132))
         green = self.lit((70, 140, 80))
         for x, _ in self.slots(1, 3):

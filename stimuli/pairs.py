@@ -6,12 +6,11 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from latent_probes.errors import DataError, listed
 from latent_probes.stimuli.folders import check_headers, images_under, rank, subfolders
 from latent_probes.stimuli.photos import GROUP_HEADINGS
 from latent_probes.stimuli.tables import folded, locate, read_table
 from latent_probes.stimuli.trials import Grid
-
-from latent_probes.errors import DataError, listed
 
 _COLUMNS = {"before": ("before", "beforepath"), "after": ("after", "afterpath"), "group": GROUP_HEADINGS}
 
@@ -28,18 +27,14 @@ def _by_stem(folder: Path) -> dict[str, Path]:
     for file in images_under(folder):
         stem = folded(file.relative_to(folder).with_suffix("").as_posix())
         if files.setdefault(stem, file) != file:
-            raise DataError(
-                f"{files[stem]} and {file} have one name, so their partner is unclear. Remove one."
-            )
+            raise DataError(f"{files[stem]} and {file} have one name, so their partner is unclear. Remove one.")
     return files
 
 
 def _from_folders(first: Path, second: Path) -> list[_Pair]:
     before, after = _by_stem(first), _by_stem(second)
     if alone := [(before | after)[stem] for stem in sorted(before.keys() ^ after.keys())]:
-        raise DataError(
-            f"No partner of the same name in the other folder: {listed(alone)}. Add it or remove these."
-        )
+        raise DataError(f"No partner of the same name in the other folder: {listed(alone)}. Add it or remove these.")
     return [_Pair(before[stem], after[stem], stem) for stem in before]
 
 
@@ -81,11 +76,7 @@ def pair_grids(source: Path, *, count: int, seed: int) -> list[Grid]:
     chosen: list[_Pair] = []
     spent: set[object] = set()
     for pair in sorted(pairs, key=order):
-        marks = {
-            os.path.normpath(pair.before),
-            os.path.normpath(pair.after),
-            ("subject", pair.subject or pair),
-        }
+        marks = {os.path.normpath(pair.before), os.path.normpath(pair.after), ("subject", pair.subject or pair)}
         if len(chosen) < 2 * count and not marks & spent:
             chosen.append(pair)
             spent |= marks

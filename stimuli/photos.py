@@ -7,12 +7,11 @@ from collections import Counter, defaultdict, deque
 from dataclasses import dataclass
 from pathlib import Path
 
+from latent_probes.errors import DataError, listed
 from latent_probes.stimuli.folders import check_headers, images_under, rank, subfolders
 from latent_probes.stimuli.images import Photo
 from latent_probes.stimuli.tables import folded, locate, read_table
 from latent_probes.stimuli.trials import Episode
-
-from latent_probes.errors import DataError, listed
 
 CLASSES_PER_EPISODE = 4
 GROUP_HEADINGS = ("group", "groupid", "patient", "patientid", "subject", "subjectid")
@@ -52,9 +51,7 @@ def _from_table(table: Path) -> list[_Entry]:
         entry = _Entry(path, key, label, folded(row["group"]) if "group" in row else key)
         earlier = entries.setdefault(key, entry)
         if (earlier.label, earlier.group) != (entry.label, entry.group):
-            raise DataError(
-                f"{table}, line {line} lists {key} again with another label or group. Keep one row."
-            )
+            raise DataError(f"{table}, line {line} lists {key} again with another label or group. Keep one row.")
     return list(entries.values())
 
 
@@ -64,17 +61,13 @@ def photo_episodes(source: Path, *, count: int, seed: int) -> list[Episode]:
     Episodes share no photo and no group, since the interval takes them to be independent.
     """
     if not source.exists():
-        raise DataError(
-            f"{source} does not exist. Give a folder of class folders, or a CSV of path and label."
-        )
+        raise DataError(f"{source} does not exist. Give a folder of class folders, or a CSV of path and label.")
     entries = _from_folders(source) if source.is_dir() else _from_table(source)
     classes: dict[str, deque[_Entry]] = defaultdict(deque)
     for entry in sorted(entries, key=lambda entry: rank(seed, entry.key)):
         classes[entry.label].append(entry)
     if len(classes) < 2:
-        raise DataError(
-            f"{source} has {len(classes)} class(es), and 2 are needed. Give each its own folder or label."
-        )
+        raise DataError(f"{source} has {len(classes)} class(es), and 2 are needed. Give each its own folder or label.")
     if lonely := sorted(label for label, members in classes.items() if len({m.group for m in members}) < 2):
         raise DataError(
             f"In {source}, a class has only one photo or one group, so no neighbour can share it: "
@@ -88,9 +81,7 @@ def photo_episodes(source: Path, *, count: int, seed: int) -> list[Episode]:
     turns: Counter[str] = Counter()
     while len(episodes) < count:
         chosen: list[_Entry] = []
-        for label in sorted(
-            classes, key=lambda label: (turns[label], rank(seed, f"{len(episodes)}/{folded(label)}"))
-        ):
+        for label in sorted(classes, key=lambda label: (turns[label], rank(seed, f"{len(episodes)}/{folded(label)}"))):
             if len(chosen) < 2 * size:
                 chosen += _take_two(classes[label], spent)
                 turns[label] += 1

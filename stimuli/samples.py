@@ -89,9 +89,7 @@ def equal_area_grid(rng: Sampler) -> Grid:
 
 def lighting_grid(rng: Sampler) -> Grid:
     layout, sky = rng.integer(1, 10**6), rng.integer(0, len(SKIES) - 1)
-    return Grid(
-        [Landscape(kind, night, layout, sky) for night in (False, True)] for kind in rng.pick(LANDSCAPES, 2)
-    )
+    return Grid([Landscape(kind, night, layout, sky) for night in (False, True)] for kind in rng.pick(LANDSCAPES, 2))
 
 
 def spatial_grid(rng: Sampler) -> Grid:

@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from hypothesis import strategies as st
+
 from latent_probes.stimuli.landscapes import LANDSCAPES, SKIES, Landscape
 from latent_probes.stimuli.scenes import BORDER, COLOURS, SHAPES, SIDE, Dots, Shape
 from latent_probes.stimuli.trials import Grid
@@ -67,18 +68,12 @@ def counting_grids(draw: st.DrawFn) -> Grid:
     both = draw(pairs(["red", "blue", *(c for c in COLOURS if c not in ("red", "blue"))]))
     fewest, y = draw(st.integers(1, 3)), draw(st.sampled_from([112, 56, 168]))
     radius = draw(st.sampled_from([18, 12] if fewest < 3 else [12]))  # five wider dots would touch
-    return Grid(
-        [Dots.row(n, colour, radius=radius, y=y) for n in range(fewest, fewest + 3)] for colour in both
-    )
+    return Grid([Dots.row(n, colour, radius=radius, y=y) for n in range(fewest, fewest + 3)] for colour in both)
 
 
 @st.composite
 def lighting_grids(draw: st.DrawFn) -> Grid:
-    kinds, layout, sky = (
-        draw(pairs(LANDSCAPES)),
-        draw(st.integers(0, 2)),
-        draw(st.integers(0, len(SKIES) - 1)),
-    )
+    kinds, layout, sky = (draw(pairs(LANDSCAPES)), draw(st.integers(0, 2)), draw(st.integers(0, len(SKIES) - 1)))
     return Grid([Landscape(kind, night, layout, sky) for night in (False, True)] for kind in kinds)
 
 

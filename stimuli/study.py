@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from PIL import Image
+
 from latent_probes.stimuli.landscapes import Landscape
 from latent_probes.stimuli.scenes import SIDE, Dots, Shape
 from latent_probes.stimuli.trials import Stimulus
-from PIL import Image
 
 
 @dataclass(frozen=True)
@@ -23,20 +24,12 @@ YELLOW_SQUARE, BLUE_SQUARE = Shape("square", "yellow"), Shape("square", "blue")
 
 COLOUR = Analogy("analogy", (YELLOW_CIRCLE, BLUE_CIRCLE, YELLOW_SQUARE, BLUE_SQUARE))
 COUNTING = Analogy(
-    "counting",
-    tuple(Dots.row(*dots) for dots in [(1, "red"), (3, "red"), (1, "blue"), (3, "blue"), (2, "blue")]),
+    "counting", tuple(Dots.row(*dots) for dots in [(1, "red"), (3, "red"), (1, "blue"), (3, "blue"), (2, "blue")])
 )
-LIGHTING = Analogy(
-    "lighting", tuple(Landscape(kind, night) for kind in ("city", "forest") for night in (False, True))
-)
+LIGHTING = Analogy("lighting", tuple(Landscape(kind, night) for kind in ("city", "forest") for night in (False, True)))
 
 #: Four unrelated images. They show whether an encoder has collapsed, and how far its vectors have drifted.
-ANCHORS: tuple[Stimulus, ...] = (
-    YELLOW_CIRCLE,
-    Dots.row(3, "blue"),
-    Landscape("city", True),
-    Landscape("forest"),
-)
+ANCHORS: tuple[Stimulus, ...] = (YELLOW_CIRCLE, Dots.row(3, "blue"), Landscape("city", True), Landscape("forest"))
 
 QUADRANTS = ("top left", "top right", "bottom left", "bottom right")
 

@@ -67,9 +67,7 @@ def _heading(cell: str) -> str:
 
 def _places(header: list[str], columns: Mapping[str, Sequence[str]]) -> dict[str, int]:
     headings = [_heading(cell) for cell in header]
-    found = {
-        name: [headings.index(h) for h in accepted if h in headings] for name, accepted in columns.items()
-    }
+    found = {name: [headings.index(h) for h in accepted if h in headings] for name, accepted in columns.items()}
     return {name: places[0] for name, places in found.items() if places}
 
 

@@ -9,12 +9,12 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias, runtime_checkable
 
-from latent_probes.stimuli.images import Photo, Picture
-from latent_probes.stimuli.landscapes import Landscape
-from latent_probes.stimuli.scenes import Dots, Shape
 from PIL import Image
 
 from latent_probes.errors import ProbeError, one_line
+from latent_probes.stimuli.images import Photo, Picture
+from latent_probes.stimuli.landscapes import Landscape
+from latent_probes.stimuli.scenes import Dots, Shape
 
 
 @runtime_checkable
@@ -55,9 +55,7 @@ class Grid:
     def __init__(self, rows: Iterable[Iterable[StimulusLike]]) -> None:
         cells = tuple(tuple(as_stimulus(cell) for cell in row) for row in rows)
         if len(cells) != 2 or len(cells[0]) != len(cells[1]) or len(cells[0]) < 2:
-            raise ProbeError(
-                f"A Grid needs two rows of equal length, 2 or more; these have {[len(r) for r in cells]}."
-            )
+            raise ProbeError(f"A Grid needs two rows of equal length, 2 or more; these have {[len(r) for r in cells]}.")
         object.__setattr__(self, "rows", cells)
 
     @property

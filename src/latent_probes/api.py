@@ -54,9 +54,7 @@ def evaluate(
         flags["model"] = [f"{name}={spec}" if name else spec]
     elif name in LINE_UP:
         raise ProbeError(f"The name {name!r} is reserved for the line-up's model. Choose another.")
-    column = Column(
-        name=name or "model", spec=getattr(model, "spec", "") or type(model).__name__, root=Path.cwd()
-    )
+    column = Column(name=name or "model", spec=getattr(model, "spec", "") or type(model).__name__, root=Path.cwd())
     given = require_whole(baseline, "The baseline") if isinstance(baseline, Results) else None
     with _random_state_kept():
         run = Run(settings_from(Given(flags, Path.cwd()), None if spec is not None else [column], given))
@@ -88,19 +86,13 @@ def _adopt(run: Run, column: Column, model: Any, processor: Any) -> None:
         from latent_probes.encoders.backends.in_memory import wrap
 
         if backend := wrap(column.spec, model, processor, run.options):
-            actual = replace(
-                run.options, device=backend.device.type, dtype=str(backend.dtype).removeprefix("torch.")
-            )
+            actual = replace(run.options, device=backend.device.type, dtype=str(backend.dtype).removeprefix("torch."))
             run.options = run.lineup.options = actual
 
     def encoder() -> Encoder:
         if backend is not None:
             return CachedEncoder(Engine(column.spec, "memory", Cache(None), lambda: backend), None)
-        return (
-            model
-            if isinstance(model, Encoder)
-            else from_factory(column.spec, lambda: model, run.store, run.options)
-        )
+        return model if isinstance(model, Encoder) else from_factory(column.spec, lambda: model, run.store, run.options)
 
     run.lineup.in_memory[column.name] = encoder
 

@@ -24,7 +24,5 @@ def assert_retrieves(answer: Answer, expected: str, *, score: float | None = Non
 def assert_distances(measured: dict[str, float], **published: float) -> None:
     __tracebackhide__ = True
     if any(abs(measured[name] - value) > TOLERANCE for name, value in published.items()):
-        sides = ", ".join(
-            f"{name} {measured[name]:.3f} against {value:.3f}" for name, value in published.items()
-        )
+        sides = ", ".join(f"{name} {measured[name]:.3f} against {value:.3f}" for name, value in published.items())
         raise AssertionError(f"the distances are not within {TOLERANCE} of the study's: {sides}")

@@ -29,11 +29,7 @@ def _parser() -> argparse.ArgumentParser:
             sub.add_argument("-c", dest="config", metavar="FILE", help="pytest's configuration file")
         return sub.add_argument
 
-    command(
-        "run",
-        "Run the built-in probes and this project's own. Any pytest argument passes through.",
-        [*OPTIONS],
-    )
+    command("run", "Run the built-in probes and this project's own. Any pytest argument passes through.", [*OPTIONS])
     command("list", "List the probes, the claims and the default line-up.")
     add = command("compare", "Apply the gate to saved results. Exits 1 if it fails.", _GATE_OPTIONS)
     add("old", type=Path)

@@ -65,19 +65,12 @@ def _expand(name: str | None, spec: str, root: Path) -> list[Column]:
     steps = _matches(pattern, root)
     if not steps:
         if "*" in pattern and not local(pattern, root):
-            raise ProbeError(
-                f"No checkpoint matches {pattern!r}. Check the pattern, and quote it from the shell."
-            )
+            raise ProbeError(f"No checkpoint matches {pattern!r}. Check the pattern, and quote it from the shell.")
         return [Column(name=name or _short_name(spec), spec=spec, root=root)]
     fixed = next(i for i, piece in enumerate(Path(pattern).expanduser().parts) if re.search(r"[*?\[]", piece))
     labels = [Path(*Path(step).parts[fixed:]).as_posix() for step in steps]
     return [
-        Column(
-            name=f"{name}/{label}" if name else label,
-            spec=head + step + part,
-            root=root,
-            sweep=name or pattern,
-        )
+        Column(name=f"{name}/{label}" if name else label, spec=head + step + part, root=root, sweep=name or pattern)
         for step, label in zip(steps, labels, strict=True)
     ]
 
@@ -96,9 +89,7 @@ def columns_from(models: Sequence[str], root: Path) -> list[Column]:
                 f"The name {column.name!r} is reserved for the line-up's model. Give {column.spec} another."
             )
         if not column.name.isprintable() or not column.name.strip():
-            raise ProbeError(
-                f"The name {column.name!r} is blank or has control characters. Give another: NAME=SPEC."
-            )
+            raise ProbeError(f"The name {column.name!r} is blank or has control characters. Give another: NAME=SPEC.")
     if twice := [name for name, count in Counter(column.name for column in columns).items() if count > 1]:
         raise ProbeError(f"Two models are called {listed(twice)}. Name each with --probe-model NAME=SPEC.")
     return columns

@@ -39,9 +39,7 @@ def _from_project(arguments: Namespace, read: Callable[[Given], T]) -> T:
     class Reader:
         @pytest.hookimpl(tryfirst=True)
         def pytest_cmdline_main(self, config: pytest.Config) -> int:
-            found.append(
-                given_to(config, {name: getattr(arguments, f"probe_{name}", None) for name in OPTIONS})
-            )
+            found.append(given_to(config, {name: getattr(arguments, f"probe_{name}", None) for name in OPTIONS}))
             return 0
 
     chosen = ["-c", arguments.config] if arguments.config else []
@@ -101,9 +99,7 @@ def accept_command(arguments: Namespace) -> int:
     target = arguments.baseline
     results = require_whole(read_results(arguments.results), arguments.results)
     if target.exists() and target.samefile(arguments.results):
-        raise ProbeError(
-            f"{target} is the results file itself, which the next run overwrites. Name another file."
-        )
+        raise ProbeError(f"{target} is the results file itself, which the next run overwrites. Name another file.")
     try:
         old = read_results(target) if target.exists() and not arguments.replace else None
     except ProbeError as error:
@@ -123,9 +119,7 @@ def report_command(arguments: Namespace) -> int:
     output = arguments.output / "results.json"
     is_input = output.exists() and any(output.samefile(file) for file in files)
     if is_input and len(set(files)) > 1:
-        raise ProbeError(
-            f"The merged results would overwrite {output}, one of the inputs. Choose another -o."
-        )
+        raise ProbeError(f"The merged results would overwrite {output}, one of the inputs. Choose another -o.")
     check_folder(arguments.output)
     write_report(results, arguments.output, keep_results=is_input)
     _show([*terminal.render(results, _width()), f"Report: {arguments.output / 'index.html'}"])
@@ -142,17 +136,12 @@ def replay_command(arguments: Namespace) -> int:
     def own_flags(given: Given) -> Given:
         shared = ("probe_cache", "probe_cache_limit", "probe_device")
         return Given(
-            given.flags,
-            given.cwd,
-            lambda key: given.ini(key[6:]) if key in shared else None,
-            given.ini_folder,
+            given.flags, given.cwd, lambda key: given.ini(key[6:]) if key in shared else None, given.ini_folder
         )
 
     run, still_fails = Run(settings_from(_from_project(arguments, own_flags))), False
     for name in run.lineup.columns:
-        scored = getattr(methods, arguments.method)(
-            run.lineup.get(name), grid, [s.draw() for s in grid.stimuli]
-        )
+        scored = getattr(methods, arguments.method)(run.lineup.get(name), grid, [s.draw() for s in grid.stimuli])
         still_fails |= scored.rate < 1
         label = name + " (stand-in)" * run.lineup.infos[name].stand_in
         print(f"{label}: {wording.example_line(Evidence({}).example(grid, scored))}")
@@ -170,8 +159,6 @@ def cache_command(arguments: Namespace) -> int:
         store.clear()
         print(f"Removed {entries} entries ({size / 1e6:.1f} MB) from {store.file.parent}.")
     else:
-        print(
-            f"{store.file.parent}: {entries} entries, {size / 1e6:.1f} MB of at most {store.limit / 1e6:.0f} MB."
-        )
+        print(f"{store.file.parent}: {entries} entries, {size / 1e6:.1f} MB of at most {store.limit / 1e6:.0f} MB.")
     store.close()
     return 0

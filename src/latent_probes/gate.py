@@ -58,9 +58,7 @@ class Policy(BaseModel):
 
 def _difference(old: Sequence[float], new: Sequence[float], alpha: float) -> Difference:
     low, high = mean_interval([b - a for a, b in zip(old, new, strict=True)], alpha)
-    return Difference(
-        old=round(fmean(old), 6), new=round(fmean(new), 6), interval=(round(low, 6), round(high, 6))
-    )
+    return Difference(old=round(fmean(old), 6), new=round(fmean(new), 6), interval=(round(low, 6), round(high, 6)))
 
 
 def _moved(difference: Difference, tolerance: float) -> int:
@@ -97,9 +95,7 @@ class Gate:
         share = _difference([a for a, _ in shares], [b for _, b in shares], self.alpha) if shares else None
         moves = [b.margin - a.margin for a, b in pairs]
         identical = same_weights and max(map(abs, moves)) < 1e-3
-        change, reason, needed = (
-            ("unchanged", "", None) if identical else self._judge(new.probe, margin, share, moves)
-        )
+        change, reason, needed = ("unchanged", "", None) if identical else self._judge(new.probe, margin, share, moves)
         allowed = direction == "ignored" or (change == "undecided" and self.policy.allow_undecided)
         largest = sorted(pairs, key=lambda pair: -abs(pair[1].margin - pair[0].margin))[:3]
         return Comparison(
@@ -128,24 +124,19 @@ class Gate:
         unwanted = {"lower": [1], "steady": [-1, 1]}.get(direction, [-1])
         moved = _moved(margin, tolerance)
         if moved in unwanted:
-            return (
-                "regressed",
-                f"the margin {'rose' if moved > 0 else 'fell'} by more than {tolerance:g}",
-                None,
-            )
+            return ("regressed", f"the margin {'rose' if moved > 0 else 'fell'} by more than {tolerance:g}", None)
         if share and _moved(share, tolerance):
             return "shifted", f"the attribute's share moved by more than {tolerance:g}", None
         material, mean = max(MATERIAL, tolerance), fmean(moves)
-        if (
-            any(sign * margin.interval[sign > 0] > material for sign in unwanted)
-            or len(moves) < FEWEST_TRIALS
-        ):
+        if any(sign * margin.interval[sign > 0] > material for sign in unwanted) or len(moves) < FEWEST_TRIALS:
             adverse = max(sign * mean for sign in unwanted)
             room = max(material - adverse, adverse if adverse > tolerance else 0)
             narrow = trials_to_narrow(moves, self.alpha, room)
             needed = max(narrow or 0, FEWEST_TRIALS) if narrow or len(moves) < 2 else None
             advice = f"about {needed} trials" if needed else "thousands of trials"
-            reason = f"{len(moves)} trials cannot exclude a change of {material:g}; {advice} on both sides would settle it"
+            reason = (
+                f"{len(moves)} trials cannot exclude a change of {material:g}; {advice} on both sides would settle it"
+            )
             return "undecided", reason, needed
         return ("improved", "", None) if moved else ("unchanged", "", None)
 
@@ -164,28 +155,21 @@ class Gate:
         comparable = before.size and before.shape == after.shape
         cosine = round(float((before * after).sum(axis=1).min()), 4) if comparable else None
         floor = self.policy.lowest_cosine
-        reason = (
-            f"old and new vectors agree to a cosine of {cosine}"
-            if comparable
-            else "the vectors have another size"
-        )
+        reason = f"old and new vectors agree to a cosine of {cosine}" if comparable else "the vectors have another size"
         fails = floor is not None and (cosine is None or cosine < floor)
         reason += f", and {floor:g} is required" if fails else ""
         if old.spread and new.spread is not None and new.spread < SHRUNK * old.spread:
             fails = True
-            reason = f"the output has nearly collapsed: unrelated images lie {new.spread:.3f} apart, not {old.spread:.3f}"
+            reason = (
+                f"the output has nearly collapsed: unrelated images lie {new.spread:.3f} apart, not {old.spread:.3f}"
+            )
         differences = [
             f"the {name} differs" + ("" if name == "preprocessing" else f": {one}, now {other}")
             for name in ("dtype", "device", "preprocessing")
             if (one := getattr(old, name)) != (other := getattr(new, name))
         ]
         return Drift(
-            encoder=encoder,
-            against=against,
-            cosine=cosine,
-            fails=fails,
-            reason=reason,
-            differences=differences,
+            encoder=encoder, against=against, cosine=cosine, fails=fails, reason=reason, differences=differences
         )
 
 
@@ -197,16 +181,12 @@ def decode_anchors(info: EncoderInfo) -> Array:
     try:
         return unit(np.array([np.frombuffer(base64.b64decode(text), "<f2") for text in info.anchors]))
     except ValueError as error:
-        raise IncomparableError(
-            f"The stored anchors of {info.spec} are damaged. Accept a fresh run."
-        ) from error
+        raise IncomparableError(f"The stored anchors of {info.spec} are damaged. Accept a fresh run.") from error
 
 
 def require_comparable(against: str, old: EncoderInfo, new: EncoderInfo) -> None:
     if old.readout is None:
-        raise IncomparableError(
-            f"The baseline has no results for {against}, which did not run. Accept a run that has."
-        )
+        raise IncomparableError(f"The baseline has no results for {against}, which did not run. Accept a run that has.")
     if old.readout != new.readout:
         raise IncomparableError(
             f"The baseline's readout is {old.readout} and this run's is {new.readout}, so they are different "
@@ -230,15 +210,9 @@ def compare_saved(old: Results, new: Results, policy: Policy) -> Findings:
             found.drift.append(gate.drift(against, old.encoders[against], name, info))
         for before in (result for result in old.results if result.encoder == against):
             if after := new.get(before.probe, name):
-                found.comparison.append(
-                    gate.compare(before, after, same_weights(old.encoders[against], info))
-                )
+                found.comparison.append(gate.compare(before, after, same_weights(old.encoders[against], info)))
             elif before.probe not in new.run.deselected:
-                found.comparison.append(
-                    gate.missing(before, name, reasons.get((before.probe, name), "not run"))
-                )
+                found.comparison.append(gate.missing(before, name, reasons.get((before.probe, name), "not run")))
     if not found.comparison:
-        raise IncomparableError(
-            "The two files share no probe, so nothing was compared. Run the baseline's probes."
-        )
+        raise IncomparableError("The two files share no probe, so nothing was compared. Run the baseline's probes.")
     return found

@@ -9,11 +9,7 @@ Kind = Literal["string", "int", "float", "linelist", "bool"]
 
 #: name: (ini type, metavar, help)
 OPTIONS: dict[str, tuple[Kind, str, str]] = {
-    "model": (
-        "linelist",
-        "[NAME=]SPEC",
-        "an encoder to probe, or a glob of checkpoints; replaces the line-up",
-    ),
+    "model": ("linelist", "[NAME=]SPEC", "an encoder to probe, or a glob of checkpoints; replaces the line-up"),
     "claims_as": ("string", "MODEL", "ask the study's retrieval claims about MODEL of your checkpoints"),
     "readout": ("string", "NAME", "cls, pooled, projected or mean (default: the model's usual vector)"),
     "trust_remote_code": ("bool", "", "let a model run the code that ships with it"),
@@ -24,28 +20,16 @@ OPTIONS: dict[str, tuple[Kind, str, str]] = {
     "dtype": ("string", "DTYPE", "float32, float16 or bfloat16 (default: float32)"),
     "batch_size": ("int", "N", "images in a forward pass (default: sized to the device)"),
     "report": ("string", "DIR", "where the report goes (default: probe-report)"),
-    "cache": (
-        "string",
-        "DIR",
-        "the embedding cache, or 'off' (default: LATENT_PROBES_CACHE, else the user's)",
-    ),
+    "cache": ("string", "DIR", "the embedding cache, or 'off' (default: LATENT_PROBES_CACHE, else the user's)"),
     "cache_limit": ("string", "SIZE", "the cache's size limit, such as 500MB (default: 4GB)"),
-    "cifar": (
-        "string",
-        "PATH",
-        "a copy of the CIFAR-10 test set (default: LATENT_PROBES_CIFAR, else the hub's)",
-    ),
+    "cifar": ("string", "PATH", "a copy of the CIFAR-10 test set (default: LATENT_PROBES_CIFAR, else the hub's)"),
     "photos": ("string", "PATH", "your labelled photos, as class folders or a CSV; adds photos.by_class"),
     "pairs": ("linelist", "NAME=PATH", "your before/after images; adds NAME.transfer and NAME.invariance"),
     "photo_trials": ("int", "N", "trials for your photos and pairs (default: the baseline's, else 24)"),
     "show_photos": ("bool", "", "put your own pixels and file names in the report"),
     "baseline": ("string", "FILE", "fail on any regression against these results"),
     "require": ("linelist", "PROBE[=RATE]", "fail unless the probe's interval is above RATE (default: 0.75)"),
-    "tolerance": (
-        "linelist",
-        "[PROBE=]X",
-        "the change of margin or share that the gate lets by (default: 0.02)",
-    ),
+    "tolerance": ("linelist", "[PROBE=]X", "the change of margin or share that the gate lets by (default: 0.02)"),
     "direction": ("linelist", "[PROBE=]WAY", "the margin that you want: higher, lower, steady or ignored"),
     "allow_undecided": ("bool", "", "pass a comparison that has too few trials to tell"),
     "drift": ("float", "COSINE", "fail if old and new vectors of a fixed image agree less than this"),
@@ -79,6 +63,4 @@ def add_flag(add_argument: Callable[..., object], name: str) -> None:
     if kind == "bool":
         add_argument(flag(name), action="store_true", default=None, help=text)
     else:
-        add_argument(
-            flag(name), action="append" if kind == "linelist" else "store", metavar=metavar, help=text
-        )
+        add_argument(flag(name), action="append" if kind == "linelist" else "store", metavar=metavar, help=text)

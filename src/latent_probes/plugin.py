@@ -67,9 +67,7 @@ def pytest_sessionstart(session: pytest.Session) -> None:
     elif _asked_for(config):
         if fault := session_of(config).fault:
             raise pytest.UsageError(fault)
-    elif config.pluginmanager.has_plugin(
-        "dsession"
-    ):  # a controller collects nothing, so it cannot wait to see
+    elif config.pluginmanager.has_plugin("dsession"):  # a controller collects nothing, so it cannot wait to see
         if _in_ini(config):
             session_of(config)
         else:

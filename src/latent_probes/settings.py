@@ -75,9 +75,7 @@ class Given:
         try:
             return self._ini(f"probe_{name}")
         except Exception as error:  # pytest's own conversions raise several kinds
-            raise ProbeError(
-                f"probe_{name} in the ini file has a bad value ({error}). See pytest --help."
-            ) from error
+            raise ProbeError(f"probe_{name} in the ini file has a bad value ({error}). See pytest --help.") from error
 
     def value(self, name: str) -> Any:
         return self.ini(name) if self.flags.get(name) is None else self.flags[name]
@@ -107,9 +105,7 @@ class Given:
 
 def _choice(name: str, value: str, choices: Sequence[str]) -> Any:
     if value not in choices:
-        raise ProbeError(
-            f"{flag(name)} takes {', '.join(choices)}, not {value!r}.{did_you_mean(value, choices)}"
-        )
+        raise ProbeError(f"{flag(name)} takes {', '.join(choices)}, not {value!r}.{did_you_mean(value, choices)}")
     return value
 
 
@@ -124,26 +120,18 @@ def _fraction(name: str, text: object) -> float:
 
 
 def _by_probe(given: Given, name: str) -> dict[str, str]:
-    return {
-        probe.strip(): value.strip()
-        for probe, _, value in (line.rpartition("=") for line in given.lines(name))
-    }
+    return {probe.strip(): value.strip() for probe, _, value in (line.rpartition("=") for line in given.lines(name))}
 
 
 def policy_from(given: Given) -> Policy:
     required = [line.partition("=") for line in given.lines("require")]
     drift = given.value("drift")
     return Policy(
-        tolerances={
-            probe: _fraction("tolerance", text) for probe, text in _by_probe(given, "tolerance").items()
-        },
+        tolerances={probe: _fraction("tolerance", text) for probe, text in _by_probe(given, "tolerance").items()},
         directions={
-            p: _choice("direction", way, get_args(Direction))
-            for p, way in _by_probe(given, "direction").items()
+            p: _choice("direction", way, get_args(Direction)) for p, way in _by_probe(given, "direction").items()
         },
-        required={
-            probe.strip(): _fraction("require", rate) if mark else BAR for probe, mark, rate in required
-        },
+        required={probe.strip(): _fraction("require", rate) if mark else BAR for probe, mark, rate in required},
         allow_undecided=bool(given.value("allow_undecided")),
         lowest_cosine=None if drift is None else _fraction("drift", drift),
     )
@@ -152,7 +140,7 @@ def policy_from(given: Given) -> Policy:
 def cache_from(given: Given) -> CacheSettings:
     from pydantic import ByteSize, TypeAdapter
 
-    settings = CacheSettings(enabled=(given.value("cache") or os.environ.get("LATENT_PROBES_CACHE")) != "off")
+    settings = CacheSettings(enabled=given.value("cache") != "off")
     settings.folder = given.path("cache")
     if text := given.value("cache_limit"):
         try:
@@ -172,17 +160,13 @@ def _pairs(given: Given) -> dict[str, Path]:
         if not path or not name or not name.isprintable():
             raise ProbeError(f"{flag('pairs')} takes NAME=PATH, such as night=data/pairs, not {line!r}.")
         if name in pairs or name in MARKERS:
-            raise ProbeError(
-                f"The name {name!r} of {flag('pairs')} is taken. Choose another, such as my-{name}."
-            )
+            raise ProbeError(f"The name {name!r} of {flag('pairs')} is taken. Choose another, such as my-{name}.")
         pieces = [path] if (root / path).exists() else path.split(",")
         pairs[name] = Path(",".join(str(root / Path(piece).expanduser()) for piece in pieces))
     return pairs
 
 
-def settings_from(
-    given: Given, columns: list[Column] | None = None, baseline: Results | None = None
-) -> Settings:
+def settings_from(given: Given, columns: list[Column] | None = None, baseline: Results | None = None) -> Settings:
     if baseline_file := given.path("baseline"):
         baseline = read_baseline(baseline_file)
     earlier = baseline.run if baseline else None

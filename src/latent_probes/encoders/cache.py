@@ -36,10 +36,12 @@ CREATE INDEX IF NOT EXISTS by_use ON uses (used);
 """
 
 
-def default_folder() -> Path:
+def default_folder() -> Path | None:
+    """None where the environment turns the cache off."""
     from platformdirs import user_cache_path
 
-    return Path(os.environ.get("LATENT_PROBES_CACHE") or user_cache_path("latent-probes")).expanduser()
+    chosen = os.environ.get("LATENT_PROBES_CACHE") or user_cache_path("latent-probes")
+    return None if chosen == "off" else Path(chosen).expanduser()
 
 
 def digest(*parts: object) -> str:
@@ -115,9 +117,7 @@ class Cache:
 
     def fact(self, key: str, compute: Callable[[], Any]) -> Any:
         """A cached value that JSON can hold."""
-        return json.loads(
-            self.array(key, lambda: np.frombuffer(json.dumps(compute()).encode(), "u1")).tobytes()
-        )
+        return json.loads(self.array(key, lambda: np.frombuffer(json.dumps(compute()).encode(), "u1")).tobytes())
 
     def usage(self) -> tuple[int, int]:
         """The number of entries on disk, and the file's size in bytes."""
@@ -135,9 +135,7 @@ class Cache:
             for suffix in ("", "-journal") if self.file else ():
                 Path(f"{self.file}{suffix}").unlink(missing_ok=True)
         except OSError as error:
-            raise ProbeError(
-                f"Cannot remove {self.file} ({one_line(error)}). Check its permissions."
-            ) from error
+            raise ProbeError(f"Cannot remove {self.file} ({one_line(error)}). Check its permissions.") from error
 
     def close(self) -> None:
         if self._read:
@@ -153,9 +151,7 @@ class Cache:
         def transaction(db: sqlite3.Connection) -> bool:
             with db:
                 db.execute("BEGIN IMMEDIATE")
-                db.executemany(
-                    "UPDATE uses SET used = ? WHERE key = ?", [(time.time(), k) for k in self._read]
-                )
+                db.executemany("UPDATE uses SET used = ? WHERE key = ?", [(time.time(), k) for k in self._read])
                 change(db)
                 self._evict(db)
             self._read.clear()
@@ -164,9 +160,7 @@ class Cache:
         return self._writable and bool(self._on_disk(transaction))
 
     def _evict(self, db: sqlite3.Connection) -> None:
-        size = (
-            "SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, "
-        )
+        size = "SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, "
         while db.execute(size + "pragma_page_size").fetchone()[0] > self.limit:
             oldest = [key for (key,) in db.execute("SELECT key FROM uses ORDER BY used LIMIT 4")]
             if not oldest:
@@ -186,9 +180,7 @@ class Cache:
             if self._db is None:
                 self.file.parent.mkdir(parents=True, exist_ok=True)
                 # The default rollback journal, unlike WAL, also works on network file systems.
-                self._db = sqlite3.connect(
-                    self.file, timeout=60, isolation_level=None, check_same_thread=False
-                )
+                self._db = sqlite3.connect(self.file, timeout=60, isolation_level=None, check_same_thread=False)
                 self._db.executescript("PRAGMA auto_vacuum = FULL; PRAGMA synchronous = OFF;" + _SCHEMA)
             return action(self._db)
         except (sqlite3.Error, OSError, UnicodeDecodeError) as error:

@@ -56,9 +56,7 @@ def _numpy(value: Any) -> Array:
     if hasattr(value, "detach"):
         value = value.detach().cpu()
         return (value.float() if value.is_floating_point() else value).numpy()
-    return (
-        np.array([_numpy(item) for item in value]) if isinstance(value, list | tuple) else np.asarray(value)
-    )
+    return np.array([_numpy(item) for item in value]) if isinstance(value, list | tuple) else np.asarray(value)
 
 
 @contextmanager
@@ -81,9 +79,7 @@ class CallableBackend:
         if self.is_tokenizer and not hasattr(model, "codebook"):
             raise ProbeError(f"{spec} has tokens() but no codebook. Add one, as a (codes, d) array.")
         if not (self.is_tokenizer or callable(model) or hasattr(model, "embed")):
-            raise ProbeError(
-                f"{spec} gave a {type(model).__name__}. Return a callable from images to vectors."
-            )
+            raise ProbeError(f"{spec} gave a {type(model).__name__}. Return a callable from images to vectors.")
         self._scales: list[int] = []
         self._first: tuple[Any, Array] | None = None
 
@@ -92,9 +88,7 @@ class CallableBackend:
         if self._first and not np.allclose(
             self.forward([self._first[0]], False)["vector"][0], self._first[1], 1e-2, 1e-3
         ):
-            notes.append(
-                "One image gave two different outputs. Turn off dropout, masking and batch statistics."
-            )
+            notes.append("One image gave two different outputs. Turn off dropout, masking and batch statistics.")
         return Description("tokens" if self.is_tokenizer else "custom", scales=self._scales, notes=notes)
 
     def prepare(self, images: Images) -> Sequence[Any]:
@@ -118,17 +112,12 @@ class CallableBackend:
         maps = [self._shaped(scale, len(images), "s", "s") for scale in self.model.tokens(list(images))]
         codebook = self.codebook()
         if not maps or not all(
-            m.dtype.kind in "iu" and m.shape[1] == m.shape[2] and 0 <= m.min() <= m.max() < len(codebook)
-            for m in maps
+            m.dtype.kind in "iu" and m.shape[1] == m.shape[2] and 0 <= m.min() <= m.max() < len(codebook) for m in maps
         ):
             raise ProbeError(f"{self.spec}: tokens() must give square integer maps that index its codebook.")
         self._scales = [m.shape[1] for m in maps]
         tokens = TokenSet(maps, codebook)
-        return {
-            "tokens": list(tokens.flat),
-            "vector": list(tokens.histograms()),
-            "patches": list(codebook[maps[-1]]),
-        }
+        return {"tokens": list(tokens.flat), "vector": list(tokens.histograms()), "patches": list(codebook[maps[-1]])}
 
     def _shaped(self, value: Any, count: int, *axes: str) -> Array:
         try:

@@ -28,17 +28,13 @@ def _drivers() -> list[str]:
     """Signs that this machine may have an accelerator."""
     if sys.platform != "linux":
         return [sys.platform]
-    return sorted(
-        node.name for pattern in ("nvidia*", "kfd", "dxg", "nvgpu*") for node in Path("/dev").glob(pattern)
-    )
+    return sorted(node.name for pattern in ("nvidia*", "kfd", "dxg", "nvgpu*") for node in Path("/dev").glob(pattern))
 
 
 def _ask_torch() -> list[str]:
     import torch
 
-    cards = [
-        f"cuda:{index}" for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0)
-    ]
+    cards = [f"cuda:{index}" for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0)]
     return cards + (["mps"] if torch.backends.mps.is_available() else [])
 
 
@@ -46,9 +42,7 @@ def accelerators(store: Cache) -> list[str]:
     if not (drivers := _drivers()):
         return []
     visible = [os.environ.get(f"{maker}_VISIBLE_DEVICES") for maker in ("CUDA", "HIP")]
-    return store.fact(
-        digest("devices", platform.node(), drivers, visible, library_version("torch")), _ask_torch
-    )
+    return store.fact(digest("devices", platform.node(), drivers, visible, library_version("torch")), _ask_torch)
 
 
 def choose_device(asked: str, store: Cache, worker: int = 0) -> str:
@@ -61,6 +55,4 @@ def choose_device(asked: str, store: Cache, worker: int = 0) -> str:
         return fitting[worker % len(fitting)]
     if asked in ("auto", "cpu"):
         return "cpu"
-    raise ProbeError(
-        f"The device {asked!r} is not available here. Use one of: {', '.join([*present, 'cpu'])}."
-    )
+    raise ProbeError(f"The device {asked!r} is not available here. Use one of: {', '.join([*present, 'cpu'])}.")

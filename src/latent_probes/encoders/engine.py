@@ -84,9 +84,7 @@ class Engine:
 
     def describe(self) -> Description:
         if self._description is None:
-            self._description = Description(
-                **self.store.fact(digest(self._key, "description"), self._inspect)
-            )
+            self._description = Description(**self.store.fact(digest(self._key, "description"), self._inspect))
         return self._description
 
     def _inspect(self) -> dict[str, Any]:
@@ -113,9 +111,7 @@ class Engine:
         kind = "patches" if patches and "patches" in self.describe().outputs else "vector"
         self.describe()
         by_pixels = {pixel_digest(image): image for image in checked(images)}
-        self._compute(
-            {p: image for p, image in by_pixels.items() if not self.store.has(self._entry(p, kind))}, kind
-        )
+        self._compute({p: image for p, image in by_pixels.items() if not self.store.has(self._entry(p, kind))}, kind)
 
     def arrays(self, images: Images, kind: str) -> Array:
         viewed = checked(images)
@@ -125,13 +121,9 @@ class Engine:
         found = {p: hit for p in set(digests) if (hit := self.store.get(self._entry(p, kind))) is not None}
         self.cache_hits += len(found.keys() - self._seen)
         self._seen.update(found)
-        found |= self._compute(
-            {p: image for p, image in zip(digests, viewed, strict=True) if p not in found}, kind
-        )
+        found |= self._compute({p: image for p, image in zip(digests, viewed, strict=True) if p not in found}, kind)
         if len({array.shape for array in found.values()}) > 1:
-            raise EncoderError(
-                f"{self.spec} gives {kind} of different shapes for these images. Give them one size."
-            )
+            raise EncoderError(f"{self.spec} gives {kind} of different shapes for these images. Give them one size.")
         return np.stack([found[p] for p in digests])
 
     def _entry(self, pixels: str, kind: str) -> str:
@@ -151,11 +143,7 @@ class Engine:
         self._still_valid()
         self._seen.update(digests)
         self.store.put(
-            {
-                self._entry(p, k): a
-                for k, arrays in outputs.items()
-                for p, a in zip(digests, arrays, strict=True)
-            }
+            {self._entry(p, k): a for k, arrays in outputs.items() for p, a in zip(digests, arrays, strict=True)}
         )
 
     def _batches(self, images: list[Image.Image], patches: bool) -> Iterator[tuple[int, Outputs]]:
@@ -182,10 +170,7 @@ class Engine:
                     self.batch_size = len(batch) // 2
                     continue
                 self.forward_passes += len(batch)
-                yield (
-                    start,
-                    {kind: [self._finish(kind, a) for a in arrays] for kind, arrays in outputs.items()},
-                )
+                yield (start, {kind: [self._finish(kind, a) for a in arrays] for kind, arrays in outputs.items()})
                 prepared, start = prepared[len(batch) :], start + len(batch)
 
     def _finish(self, kind: str, array: Array) -> Array:

@@ -32,9 +32,7 @@ def weight_files(where: str, names: Sequence[str], subfolder: str = "") -> list[
         start = subfolder + stem
         if f"{start}.{suffix}" in names:
             return [f"{start}.{suffix}"]
-        shards = [
-            m for name in names if (m := re.fullmatch(rf"{re.escape(start)}-\d+-of-(\d+)\.{suffix}", name))
-        ]
+        shards = [m for name in names if (m := re.fullmatch(rf"{re.escape(start)}-\d+-of-(\d+)\.{suffix}", name))]
         if shards:
             index, expected = f"{start}.{suffix}.index.json", min(int(shard[1]) for shard in shards)
             if len(shards) < expected or index not in names:
@@ -42,9 +40,7 @@ def weight_files(where: str, names: Sequence[str], subfolder: str = "") -> list[
                     f"{where} has {len(shards)} of its {expected} shards, or lacks {index}. Copy it again."
                 )
             return [index, *(shard[0] for shard in shards)]
-    raise MissingFileError(
-        f"{where} has no weights (model.safetensors or the like). Save the model there again."
-    )
+    raise MissingFileError(f"{where} has no weights (model.safetensors or the like). Save the model there again.")
 
 
 def _signature(file: Path) -> tuple[int, ...]:
@@ -83,6 +79,4 @@ class Files:
     def require_unchanged(self) -> None:
         for file, signature in self._signatures.items():
             if _signature(file) != signature:
-                raise ProbeError(
-                    f"{file} changed while it was being probed. Run again once it is fully written."
-                )
+                raise ProbeError(f"{file} changed while it was being probed. Run again once it is fully written.")

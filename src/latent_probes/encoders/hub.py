@@ -18,11 +18,7 @@ T = TypeVar("T")
 #: Picks the files that are needed from a repository's listing, or raises `MissingFileError`.
 Chooser = Callable[[list[str]], list[str]]
 
-_REFUSALS = {
-    401: "no such repository, or it is private",
-    403: "access was refused",
-    404: "no such repository or file",
-}
+_REFUSALS = {401: "no such repository, or it is private", 403: "access was refused", 404: "no such repository or file"}
 
 
 class MissingFileError(ProbeError):
@@ -43,9 +39,7 @@ class Hub:
         self._stalled = False
         self._heard = 0.0
 
-    def snapshot(
-        self, repository: str, choose: Chooser, *, kind: str = "model", frozen: bool = False
-    ) -> Snapshot:
+    def snapshot(self, repository: str, choose: Chooser, *, kind: str = "model", frozen: bool = False) -> Snapshot:
         """The chosen files of the newest revision. A `frozen` repository is not asked about once it is here."""
         earlier = _downloaded(repository, kind, choose)
         if earlier and frozen:
@@ -57,9 +51,7 @@ class Hub:
         except Exception as error:
             why = _explain(error)
             if earlier:
-                note = (
-                    f"The hub could not be asked for a newer revision ({why}); the earlier download was used."
-                )
+                note = f"The hub could not be asked for a newer revision ({why}); the earlier download was used."
                 return Snapshot(earlier.folder, earlier.files, note)
             raise UnavailableError(
                 f"{repository} could not be downloaded: {why}. Check the name, the network and your "
@@ -75,9 +67,7 @@ class Hub:
         names = choose(self._bounded(lambda: list_repo_files(repository, repo_type=kind), patience))
 
         def fetch() -> list[Path]:
-            return [
-                Path(hf_hub_download(repository, n, repo_type=kind, tqdm_class=self._bar())) for n in names
-            ]
+            return [Path(hf_hub_download(repository, n, repo_type=kind, tqdm_class=self._bar())) for n in names]
 
         files = self._bounded(fetch, max(2 * patience, constants.HF_HUB_DOWNLOAD_TIMEOUT))
         folders = {file.parents[name.count("/")] for file, name in zip(files, names, strict=True)}

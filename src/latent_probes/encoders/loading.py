@@ -44,18 +44,13 @@ def load(
     for name, value, choices in [("readout", readout or "cls", READOUTS), ("dtype", dtype, DTYPES)]:
         if value not in choices:
             raise ProbeError(f"Unknown {name} {value!r}. Use one of: {', '.join(choices)}.")
-    store = Cache(None if cache is False else Path(cache or default_folder()))
+    store = Cache(None if cache is False else Path(cache) if cache else default_folder())
     options = Options(choose_device(device, store), dtype, readout, trust_remote_code, batch_size, seed=seed)
     return open_encoder(parse(os.fspath(spec), Path.cwd()), Path.cwd(), options, store, Hub())
 
 
 def open_encoder(
-    spec: Spec,
-    root: Path,
-    options: Options,
-    store: Cache,
-    hub: Hub,
-    make_room: Callable[[], None] = lambda: None,
+    spec: Spec, root: Path, options: Options, store: Cache, hub: Hub, make_room: Callable[[], None] = lambda: None
 ) -> Encoder:
     """`make_room` is called before any weights are loaded."""
     if spec.kind == "pixels":
@@ -82,9 +77,7 @@ def open_encoder(
         try:
             runtime = import_module("latent_probes.encoders.backends.runtime")
             with runtime.loading(options):
-                return import_module(f"latent_probes.encoders.backends.{source.backend}").build(
-                    source, options
-                )
+                return import_module(f"latent_probes.encoders.backends.{source.backend}").build(source, options)
         except ProbeError:
             raise
         except Exception as error:

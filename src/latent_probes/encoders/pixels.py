@@ -14,9 +14,7 @@ GRID = 16
 
 def pixel_patches(images: Images) -> Array:
     """(n, 16, 16, 588) bytes: the 14×14 RGB patches of each image at 224×224."""
-    pixels = np.stack(
-        [np.asarray(image.resize((SIDE, SIDE), Image.Resampling.BICUBIC)) for image in checked(images)]
-    )
+    pixels = np.stack([np.asarray(image.resize((SIDE, SIDE), Image.Resampling.BICUBIC)) for image in checked(images)])
     step = SIDE // GRID
     return pixels.reshape(-1, GRID, step, GRID, step, 3).swapaxes(2, 3).reshape(len(pixels), GRID, GRID, -1)
 
@@ -26,9 +24,7 @@ class Pixels(Encoder):
     fingerprint = "pixels-1"
 
     def embed(self, images: Images) -> Array:
-        small = np.stack(
-            [np.asarray(image.resize((32, 32), Image.Resampling.BOX)) for image in checked(images)]
-        )
+        small = np.stack([np.asarray(image.resize((32, 32), Image.Resampling.BOX)) for image in checked(images)])
         return unit(small.reshape(len(small), -1) - 127.5).astype(np.float32)
 
     def patches(self, images: Images) -> Array:

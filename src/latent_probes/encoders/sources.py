@@ -54,9 +54,7 @@ def read_json(file: Path) -> dict[str, Any]:
     try:
         return dict(json.loads(file.read_bytes()))
     except (OSError, ValueError, TypeError) as error:
-        raise ProbeError(
-            f"{file} is not a readable JSON object ({one_line(error)}). Save it again."
-        ) from error
+        raise ProbeError(f"{file} is not a readable JSON object ({one_line(error)}). Save it again.") from error
 
 
 class Resolver:
@@ -108,16 +106,10 @@ class Resolver:
             if _ADAPTER in names:
                 return _adapter_files(spec.target, names)
             if "config.json" not in names:
-                raise MissingFileError(
-                    f"{spec.target} has no config.json. For bare weights, give BASE+{spec.target}."
-                )
-            small = [
-                n for n in names if n in ("config.json", *_PROCESSORS) or (n.endswith(".py") and "/" not in n)
-            ]
+                raise MissingFileError(f"{spec.target} has no config.json. For bare weights, give BASE+{spec.target}.")
+            small = [n for n in names if n in ("config.json", *_PROCESSORS) or (n.endswith(".py") and "/" not in n)]
             text_only = len(small) == 1 and any(n.startswith(("tokenizer", "vocab")) for n in names)
-            return small + (
-                weight_files(spec.target, names) if _wants_weights(spec) and not text_only else []
-            )
+            return small + (weight_files(spec.target, names) if _wants_weights(spec) and not text_only else [])
 
         source = self._fill(Source(spec, "hugging_face", ["transformers"]), spec.target, choose, spec.path)
         if source.configs[0].name == _ADAPTER:
@@ -158,9 +150,7 @@ class Resolver:
 
         def choose(names: list[str]) -> list[str]:
             if "config.json" not in names:
-                raise MissingFileError(
-                    f"{repository} has no config.json, so it is no timm model. Check the name."
-                )
+                raise MissingFileError(f"{repository} has no config.json, so it is no timm model. Check the name.")
             return ["config.json", *(weight_files(repository, names) if _wants_weights(spec) else [])]
 
         return self._fill(source, repository, choose, spec.path)
@@ -188,16 +178,12 @@ class Resolver:
             return source
         repository, _, file = entry["repository"].rpartition("/")
         if not repository:
-            raise ProbeError(
-                f"{spec.text} is not on the Hugging Face hub. Download it, and give {spec.text}+FILE."
-            )
+            raise ProbeError(f"{spec.text} is not on the Hugging Face hub. Download it, and give {spec.text}+FILE.")
         return self._fill(source, repository, lambda names: _only(file, repository, names))
 
     def _lookup(self, library: str, name: str, ask: Callable[[str], dict[str, Any]]) -> dict[str, Any]:
         """An entry of a library's own catalogue, remembered because asking imports torch."""
-        return self._store.fact(
-            digest("catalogue", library, library_version(library), name), lambda: ask(name)
-        )
+        return self._store.fact(digest("catalogue", library, library_version(library), name), lambda: ask(name))
 
     def _var(self, spec: Spec) -> Source:
         source = Source(spec, "var_tokenizer", [])

@@ -20,13 +20,7 @@ TRAINED = {
 }
 LINE_UP = (*TRAINED, "var")
 READOUTS = ("cls", "pooled", "projected", "mean")
-SCHEMES: dict[str, Kind] = {
-    "timm": "timm",
-    "open_clip": "open_clip",
-    "py": "py",
-    "var-vae": "var-vae",
-    "vq": "vq",
-}
+SCHEMES: dict[str, Kind] = {"timm": "timm", "open_clip": "open_clip", "py": "py", "var-vae": "var-vae", "vq": "vq"}
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
@@ -79,9 +73,7 @@ def _split_overlay(text: str, root: Path) -> tuple[str, Path | None, str]:
             return base, whole, ""
         if found := local(file, root):
             return base, found, part
-    raise ProbeError(
-        f"The weights file {text.partition('+')[2]!r} of {text!r} does not exist. Check the path."
-    )
+    raise ProbeError(f"The weights file {text.partition('+')[2]!r} of {text!r} does not exist. Check the path.")
 
 
 def _parse_base(text: str, root: Path) -> tuple[Kind, str, Path | None]:
@@ -100,9 +92,7 @@ def _parse_base(text: str, root: Path) -> tuple[Kind, str, Path | None]:
         return SCHEMES[scheme], rest, path
     if path := local(text, root):
         if path.is_file():
-            raise ProbeError(
-                f"{text!r} is a bare file, with no architecture or preprocessing. Give BASE+{text}."
-            )
+            raise ProbeError(f"{text!r} is a bare file, with no architecture or preprocessing. Give BASE+{text}.")
         return "hf", text, path
     if _HUB_ID.fullmatch(text):
         return "hf", text, None

@@ -65,7 +65,4 @@ class StandIn(Tokenizer):
             shown = np.where(cells >= 0, cells, shown)
         step = SIDE // GRID
         tiles = tokens.codebook[shown].reshape(-1, GRID, GRID, step, step, 3).swapaxes(2, 3)
-        return [
-            Image.fromarray(np.rint(t.reshape(SIDE, SIDE, 3).clip(0, 1) * 255).astype(np.uint8))
-            for t in tiles
-        ]
+        return [Image.fromarray(np.rint(t.reshape(SIDE, SIDE, 3).clip(0, 1) * 255).astype(np.uint8)) for t in tiles]

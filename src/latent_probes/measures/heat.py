@@ -24,11 +24,7 @@ def coverage(mask: Array, window: Window, rows: int, columns: int) -> Array:
         return overlap.clip(0) / (edges[1] - edges[0])
 
     left, top, right, bottom = window
-    return (
-        weights(top, bottom, rows, mask.shape[0])
-        @ (mask > 0)
-        @ weights(left, right, columns, mask.shape[1]).T
-    )
+    return weights(top, bottom, rows, mask.shape[0]) @ (mask > 0) @ weights(left, right, columns, mask.shape[1]).T
 
 
 @dataclass(frozen=True)

@@ -20,16 +20,12 @@ def _candidates(labels: Sequence[str], groups: Sequence[str] | None) -> list[tup
     return sides
 
 
-def nearest_neighbours(
-    distances: Array, labels: Sequence[str], groups: Sequence[str] | None = None
-) -> list[Contest]:
+def nearest_neighbours(distances: Array, labels: Sequence[str], groups: Sequence[str] | None = None) -> list[Contest]:
     return [contest((i,), distances[i], *sides) for i, sides in enumerate(_candidates(labels, groups))]
 
 
 def chance(labels: Sequence[str], groups: Sequence[str] | None = None) -> float:
-    return float(
-        np.mean([len(same) / (len(same) + len(other)) for same, other in _candidates(labels, groups)])
-    )
+    return float(np.mean([len(same) / (len(same) + len(other)) for same, other in _candidates(labels, groups)]))
 
 
 def silhouette(vectors: Array, labels: Sequence[object]) -> float:

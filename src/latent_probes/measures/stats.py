@@ -33,10 +33,7 @@ def trials_to_settle(rate: float, trials: int, bar: float = BAR) -> int | None:
     """The trials that give a verdict four times in five if `rate` is the true one. None if too near the bar."""
     for n in range(trials + 1, _MOST_TRIALS):
         luck = _Z80 * math.sqrt(rate * (1 - rate) / n)
-        if (
-            luck < abs(rate - bar)
-            and verdict(wilson(rate - math.copysign(luck, rate - bar), n), bar) != "inconclusive"
-        ):
+        if luck < abs(rate - bar) and verdict(wilson(rate - math.copysign(luck, rate - bar), n), bar) != "inconclusive":
             return n
     return None
 

@@ -44,20 +44,13 @@ def seeded(stream: str, draw: Callable[[Sampler], Trial]) -> Sample:
 
 
 def _built_in(
-    name: str,
-    question: str,
-    draw: Callable[[Sampler], Trial],
-    method: methods.Method,
-    strategy: str = "",
-    **more: Any,
+    name: str, question: str, draw: Callable[[Sampler], Trial], method: methods.Method, strategy: str = "", **more: Any
 ) -> Probe:
     def search() -> Any:
         return getattr(import_module("latent_probes.stimuli.strategies"), strategy)()
 
     sample = seeded("analogy.colour" if draw is samples.colour_grid else name, draw)
-    return Probe(
-        name, question, sample, method, (name.partition(".")[0],), search if strategy else None, **more
-    )
+    return Probe(name, question, sample, method, (name.partition(".")[0],), search if strategy else None, **more)
 
 
 _ALL = [
@@ -83,10 +76,7 @@ _ALL = [
         "counting_grids",
     ),
     _built_in(
-        "counting.equal_area",
-        "Does it count, or does it measure ink?",
-        samples.equal_area_grid,
-        methods.transfer,
+        "counting.equal_area", "Does it count, or does it measure ink?", samples.equal_area_grid, methods.transfer
     ),
     _built_in(
         "lighting.transfer",
@@ -138,16 +128,12 @@ def own_data_probes(settings: Settings) -> list[Probe]:
             "Do a photo's nearest neighbours share its class?",
             _from_files(photo_episodes, settings.photos),
         )
-        probes.append(
-            Probe("photos.by_class", question, sample, methods.nearest_neighbour, ("photos",), own_data=True)
-        )
+        probes.append(Probe("photos.by_class", question, sample, methods.nearest_neighbour, ("photos",), own_data=True))
     for name, source in settings.pairs.items():
         sample = _from_files(pair_grids, source)
         for method, question in [
             (methods.transfer, "Does the change carry over from one subject to another?"),
             (methods.invariance, "Is a changed subject nearer to itself than to another subject?"),
         ]:
-            probes.append(
-                Probe(f"{name}.{method.__name__}", question, sample, method, ("pairs",), own_data=True)
-            )
+            probes.append(Probe(f"{name}.{method.__name__}", question, sample, method, ("pairs",), own_data=True))
     return probes

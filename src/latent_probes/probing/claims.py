@@ -29,9 +29,7 @@ class Claim:
 
     def result(self, encoder: str, status: ClaimStatus, **more: Any) -> ClaimResult:
         facts = {"sentence": self.sentence, "criterion": self.criterion, "published": self.published}
-        return ClaimResult.model_validate(
-            {"claim": self.id, "encoder": encoder, "status": status} | facts | more
-        )
+        return ClaimResult.model_validate({"claim": self.id, "encoder": encoder, "status": status} | facts | more)
 
 
 def _retrieval(name: str, sentence: str, score: float, retrieved: str) -> Claim:
@@ -59,12 +57,7 @@ _ALL = [
     _retrieval("lighting.dinov2", "DINOv2 retrieves the forest at night.", 0.801, "forest night"),
     _retrieval("lighting.vit", "ViT lands on the city at night.", 0.363, "city night"),
     _retrieval("lighting.var", "Token substitution lands on the city at night.", 0.703, "city night"),
-    _spatial(
-        "spatial.clip",
-        "CLIP ignores where an object is.",
-        (0.031, 0.024, 0.045),
-        "Each distance is under 0.05.",
-    ),
+    _spatial("spatial.clip", "CLIP ignores where an object is.", (0.031, 0.024, 0.045), "Each distance is under 0.05."),
     _spatial("spatial.dinov2", "DINOv2 keeps track of position.", (0.168, 0.134, 0.083)),
     _spatial("spatial.vit", "ViT keeps track of position.", (0.170, 0.125, 0.176)),
     _spatial(
@@ -78,9 +71,7 @@ _ALL = [
         "CLIP spreads a colour change across the object.",
         "Interior heat is above background heat and at least edge heat.",
     ),
-    _worded(
-        "heatmap.dinov2", "DINOv2 puts a colour change on the edges.", "Edge heat is above interior heat."
-    ),
+    _worded("heatmap.dinov2", "DINOv2 puts a colour change on the edges.", "Edge heat is above interior heat."),
     _worded(
         "heatmap.vit",
         "ViT leaks a colour change into the background.",
@@ -96,9 +87,7 @@ _ALL = [
         "CLIP parts animals from vehicles above all.",
         "The animal/vehicle silhouette is above the class silhouette.",
     ),
-    _worded(
-        "clusters.dinov2", "DINOv2 mixes the classes.", "Under half of nearest neighbours share the class."
-    ),
+    _worded("clusters.dinov2", "DINOv2 mixes the classes.", "Under half of nearest neighbours share the class."),
     _worded(
         "clusters.vit",
         "ViT groups by class, between CLIP and DINOv2.",

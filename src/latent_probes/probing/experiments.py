@@ -66,9 +66,7 @@ def _colour_images(encoder: Encoder) -> list[Image.Image]:
 class Study:
     """The `study` fixture. What it measures of the claim's own encoder goes into the results."""
 
-    def __init__(
-        self, name: str, found: Findings, photos: Callable[[], Photos], store: Cache, extension: bool
-    ) -> None:
+    def __init__(self, name: str, found: Findings, photos: Callable[[], Photos], store: Cache, extension: bool) -> None:
         self._name, self._found, self._photos, self._store = name, found, photos, store
         self._extension = extension
         self.subject: Encoder | None = None
@@ -77,9 +75,7 @@ class Study:
 
     def _note(self, encoder: Encoder, **values: Any) -> None:
         prefix = "" if encoder is self.subject else f"{encoder.spec}_"
-        self.measured |= {
-            prefix + k: v if isinstance(v, str | int) else round(float(v), 4) for k, v in values.items()
-        }
+        self.measured |= {prefix + k: v if isinstance(v, str | int) else round(float(v), 4) for k, v in values.items()}
 
     def _exhibit(self, encoder: Encoder, figure: str, data: Callable[[], dict[str, Any]]) -> None:
         """Of the stand-in's several seeds, the first is drawn."""
@@ -91,17 +87,12 @@ class Study:
 
     def analogy(self, encoder: Encoder, analogy: study.Analogy) -> Answer:
         names = [scene.name for scene in analogy.pool]
-        images = (
-            _colour_images(encoder) if analogy is study.COLOUR else [scene.draw() for scene in analogy.pool]
-        )
+        images = _colour_images(encoder) if analogy is study.COLOUR else [scene.draw() for scene in analogy.pool]
         extras: dict[str, Any] = {}
         if isinstance(encoder, Tokenizer):
             tokens = encoder.tokenize(images)
             guess = tokens.substitute(_A, _B, _C)[None]
-            distances, by_code = (
-                disagreement(guess, tokens.flat)[0],
-                tokens.code_distances(guess, tokens.flat)[0],
-            )
+            distances, by_code = (disagreement(guess, tokens.flat)[0], tokens.code_distances(guess, tokens.flat)[0])
             similarities = 1 - distances
             extras = {"coverage": tokens.coverage(_A, _C), "retrieved_by_codebook": names[by_code.argmin()]}
         else:
@@ -110,9 +101,7 @@ class Study:
             distances, similarities = euclidean(guess[None], vectors)[0], vectors @ guess
             if len(readouts := encoder.readouts(images)) > 1:
                 self.readouts = {k: _plain(unit(v[_D]) @ grids.predict(*v[:3])) for k, v in readouts.items()}
-        retrieved = " or ".join(
-            n for n, d in zip(names, distances, strict=True) if d <= distances.min() + TIE
-        )
+        retrieved = " or ".join(n for n, d in zip(names, distances, strict=True) if d <= distances.min() + TIE)
         self._note(encoder, score=similarities[_D], retrieved=retrieved, **extras)
         shown = {"names": names, "similarities": _plain(similarities), "retrieved": retrieved}
         self._exhibit(encoder, analogy.experiment, lambda: shown | {"pictures": self._pictures(images)})
@@ -127,9 +116,7 @@ class Study:
             matrices = [disagreement(four, four) for four in np.split(encoder.tokenize(images).flat, 3)]
         else:
             matrices = [euclidean(four, four) ** 2 / 2 for four in np.split(unit(encoder.embed(images)), 3)]
-        means = {
-            name: float(m[np.triu_indices(4, 1)].mean()) for name, m in zip(names, matrices, strict=True)
-        }
+        means = {name: float(m[np.triu_indices(4, 1)].mean()) for name, m in zip(names, matrices, strict=True)}
         self._note(encoder, **means)
         shown = {"matrices": dict(zip(names, _plain(matrices), strict=True)), "quadrants": study.QUADRANTS}
         self._exhibit(encoder, "spatial", lambda: shown | {"pictures": self._pictures(images[:4])})
@@ -143,11 +130,7 @@ class Study:
         where = object_regions(encoder, study.YELLOW_CIRCLE, *values.shape)
         means = heat.mean_heat(values, where)
         self._note(encoder, **vars(means))
-        shown = {
-            "heat": _plain(values),
-            "alignment": _plain(heat.alignment(a, b, c)),
-            "means": self.measured.copy(),
-        }
+        shown = {"heat": _plain(values), "alignment": _plain(heat.alignment(a, b, c)), "means": self.measured.copy()}
         shown["window"] = list(encoder.describe().window)
         self._exhibit(encoder, "heatmap", lambda: shown | {"pictures": self._pictures(images[:3])})
         return means
@@ -157,20 +140,14 @@ class Study:
         photos = [photo for photos in self._photos().values() for photo in photos]
         vectors = unit(encoder.embed([study.enlarged(photo) for photo in photos]))
         clusters = Clusters(
-            fmean(
-                contest.hit for contest in neighbours.nearest_neighbours(euclidean(vectors, vectors), labels)
-            ),
+            fmean(contest.hit for contest in neighbours.nearest_neighbours(euclidean(vectors, vectors), labels)),
             neighbours.silhouette(vectors, labels),
             neighbours.silhouette(vectors, [label in ANIMALS for label in labels]),
         )
         self._note(encoder, **vars(clusters))
 
         def shown() -> dict[str, Any]:
-            data = {
-                "labels": labels,
-                "pictures": self._pictures(photos),
-                "points": _plain(self._umap(vectors)),
-            }
+            data = {"labels": labels, "pictures": self._pictures(photos), "points": _plain(self._umap(vectors))}
             if isinstance(encoder, Tokenizer):
                 shares = vectors / vectors.sum(axis=1, keepdims=True)
                 commonest = np.argsort(-shares.sum(axis=0), kind="stable")[:24]
@@ -186,9 +163,7 @@ class Study:
                 warnings.simplefilter("ignore")
                 from umap import UMAP
 
-                return UMAP(n_neighbors=8, min_dist=0.5, metric="cosine", random_state=0).fit_transform(
-                    vectors
-                )
+                return UMAP(n_neighbors=8, min_dist=0.5, metric="cosine", random_state=0).fit_transform(vectors)
 
         return self._store.array(digest("umap", 1, library_version("umap-learn"), vectors.tolist()), project)
 
@@ -198,9 +173,7 @@ class Study:
         tokens = tokenizer.tokenize(images)
         guesses = [apply_rule(learn_rule(scale[_A], scale[_B]), scale[_C]) for scale in tokens.scored]
         changed = [
-            (guess != scale[_C])[
-                object_regions(tokenizer, study.YELLOW_SQUARE, *guess.shape).background
-            ].sum()
+            (guess != scale[_C])[object_regions(tokenizer, study.YELLOW_SQUARE, *guess.shape).background].sum()
             for guess, scale in zip(guesses, tokens.scored, strict=True)
         ]
         guess = tokens.substitute(_A, _B, _C)
@@ -218,16 +191,10 @@ class Study:
         where = [object_regions(tokenizer, study.BLUE_SQUARE, *scale.shape) for scale in before]
         rule = {mode(before[0]): mode(before[-1][where[-1].interior])}
         after = [apply_rule(rule, scale) for scale in before]
-        changed = np.concatenate(
-            [(x != y)[w.background] for x, y, w in zip(before, after, where, strict=True)]
-        )
+        changed = np.concatenate([(x != y)[w.background] for x, y, w in zip(before, after, where, strict=True)])
         outside = float(changed.mean()) if changed.size else 0.0
         self._note(tokenizer, outside_changed=outside)
-        shown = {
-            "before": [m.tolist() for m in before],
-            "after": [m.tolist() for m in after],
-            "outside": outside,
-        }
+        shown = {"before": [m.tolist() for m in before], "after": [m.tolist() for m in after], "outside": outside}
         self._exhibit(tokenizer, "pyramid", lambda: shown)
         try:
             self._exhibit(tokenizer, "trap", lambda: self._decoded_swaps(tokenizer, tokens))
@@ -238,15 +205,10 @@ class Study:
     def _decoded_swaps(self, tokenizer: Tokenizer, tokens: TokenSet) -> dict[str, Any]:
         """Give the yellow square the blue one's tokens at one scale at a time, and see what the picture does."""
         count = len(tokens.maps)
-        maps = [
-            scale[[_C, _D, *(_D if i == s else _C for i in range(count))]]
-            for s, scale in enumerate(tokens.maps)
-        ]
+        maps = [scale[[_C, _D, *(_D if i == s else _C for i in range(count))]] for s, scale in enumerate(tokens.maps)]
         start, target, *swapped = tokenizer.decode(TokenSet(maps, tokens.codebook, tokens.pooled))
         inside = np.asarray(study.BLUE_SQUARE.mask().resize(start.size, Image.Resampling.NEAREST)) > 0
-        changes = [
-            np.abs(np.asarray(image, float) - np.asarray(start)).mean(axis=2) / 255 for image in swapped
-        ]
+        changes = [np.abs(np.asarray(image, float) - np.asarray(start)).mean(axis=2) / 255 for image in swapped]
         return {
             "scales": [scale.shape[1] for scale in tokens.maps],
             "inside": _plain([change[inside].mean() for change in changes]),

@@ -20,11 +20,7 @@ from latent_probes.stimuli.study import ANCHORS
 
 def unopened(column: Column, reason: str = "The run stopped before reaching it.") -> EncoderInfo:
     return EncoderInfo(
-        spec=column.spec,
-        status="unavailable",
-        reason=reason,
-        sweep=column.sweep,
-        stand_in=column.spec == "var",
+        spec=column.spec, status="unavailable", reason=reason, sweep=column.sweep, stand_in=column.spec == "var"
     )
 
 
@@ -65,9 +61,7 @@ class LineUp:
             if name in self.in_memory:
                 encoder = self.in_memory[name]()
             else:
-                encoder = open_encoder(
-                    parse(column.spec, root), root, self.options, self.store, self.hub, self.release
-                )
+                encoder = open_encoder(parse(column.spec, root), root, self.options, self.store, self.hub, self.release)
             self._encoders[name] = encoder
             description = encoder.describe()
             anchors = encoder.embed([anchor.draw() for anchor in ANCHORS])

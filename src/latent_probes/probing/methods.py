@@ -74,9 +74,7 @@ def transfer(encoder: Encoder, grid: Grid, images: Images) -> Scored:
         flat, guesses = tokens.flat, np.array([tokens.substitute(a, b, c) for a, b, c, _ in quads])
         between, to_guess = disagreement(flat, flat), disagreement(guesses, flat)
         controls["coverage"] = fmean(tokens.coverage(a, c) for a, _, c, _ in quads)
-        controls["codebook_distance"] = fmean(
-            c.hit for c in grids.retrievals(tokens.code_distances(guesses, flat))
-        )
+        controls["codebook_distance"] = fmean(c.hit for c in grids.retrievals(tokens.code_distances(guesses, flat)))
         controls |= lenient_controls(to_guess, between, columns)
     else:
         vectors = unit(encoder.embed(images))
@@ -97,8 +95,7 @@ def lenient_controls(to_guess: Array, between: Array, columns: int) -> dict[str,
     """With A, B and C out of the pool: the prediction's rate, and the rate of C itself as the prediction."""
     idle = between[[c for _, _, c, _ in grids.analogies(columns)]]
     rates = {
-        name: grids.rate_without_inputs(d, columns)
-        for name, d in [("without_inputs", to_guess), ("do_nothing", idle)]
+        name: grids.rate_without_inputs(d, columns) for name, d in [("without_inputs", to_guess), ("do_nothing", idle)]
     }
     return {name: rate for name, rate in rates.items() if rate is not None}
 
@@ -123,9 +120,7 @@ def nearest_neighbour(encoder: Encoder, episode: Episode, images: Images) -> Sco
     worst = _hardest(contests)
     return Scored(
         [contest.margin for contest in contests],
-        _outcome(
-            worst, "Its nearest neighbour shares its class", "Its nearest neighbour is of another class"
-        ),
+        _outcome(worst, "Its nearest neighbour shares its class", "Its nearest neighbour is of another class"),
         [("image", worst.asked[0]), ("same class", worst.target), ("other class", worst.rival)],
         controls={"chance": neighbours.chance(episode.labels, episode.groups)},
         classes=episode.labels,
@@ -140,9 +135,7 @@ def object_regions(encoder: Encoder, shape: Any, rows: int, columns: int) -> hea
 
 def _heat_picture(values: Array) -> Image.Image:
     grey = Image.fromarray(np.rint(255 * values / (values.max() or 1)).astype(np.uint8))
-    return ImageOps.colorize(grey, "#0b0724", "#fcf6b5", "#c03a5a").resize(
-        (128, 128), Image.Resampling.NEAREST
-    )
+    return ImageOps.colorize(grey, "#0b0724", "#fcf6b5", "#c03a5a").resize((128, 128), Image.Resampling.NEAREST)
 
 
 def confinement(encoder: Encoder, grid: Grid, images: Images) -> Scored:
@@ -161,9 +154,7 @@ def confinement(encoder: Encoder, grid: Grid, images: Images) -> Scored:
         if means.interior
         else "The object's own patches did not change."
     )
-    return Scored(
-        [row[0] for row in rows], caption, [("A", first), ("B", first + 1), ("heat", _heat_picture(values))]
-    )
+    return Scored([row[0] for row in rows], caption, [("A", first), ("B", first + 1), ("heat", _heat_picture(values))])
 
 
 def _swap(tokens: TokenSet, where: list[heat.Regions], quad: tuple[int, ...]) -> tuple[float, float]:
@@ -186,9 +177,7 @@ def substitution(encoder: Encoder, grid: Grid, images: Images) -> Scored:
     """Does the rule from A to B take C's object over halfway to the target, and leave its background alone?"""
     assert isinstance(encoder, Tokenizer)
     tokens, quads = encoder.tokenize(images), grids.analogies(2)
-    where = [
-        [object_regions(encoder, row[0], *scale.shape[1:]) for scale in tokens.maps] for row in grid.rows
-    ]
+    where = [[object_regions(encoder, row[0], *scale.shape[1:]) for scale in tokens.maps] for row in grid.rows]
     swaps = [_swap(tokens, where[quad[2] // 2], quad) for quad in quads]
     margins = [min(progress, margin(leak, LEAK)) for progress, leak in swaps]
     worst = int(np.argmin(margins))
@@ -207,12 +196,7 @@ def custom(judge: Callable[[Array], float]) -> Method:
 
     def method(encoder: Encoder, trial: Episode, images: Images) -> Scored:
         value = judge(encoder.embed(images))
-        if (
-            isinstance(value, bool | np.bool_)
-            or np.ndim(value)
-            or value is None
-            or not abs(value) <= 1 + 1e-5
-        ):
+        if isinstance(value, bool | np.bool_) or np.ndim(value) or value is None or not abs(value) <= 1 + 1e-5:
             raise ProbeError(f"A margin is one number from -1 to 1, positive for a hit, not {value!r}.")
         value = float(np.clip(value, -1, 1))
         return Scored([value], f"Margin {value:+.3f}.", [(str(i + 1), i) for i in range(min(len(images), 6))])

@@ -108,9 +108,7 @@ class Run:
 
     def _first_step(self, name: str) -> str | None:
         sweep = self.lineup.columns[name].sweep
-        return next(
-            (column.name for column in self.settings.columns if sweep and column.sweep == sweep), None
-        )
+        return next((column.name for column in self.settings.columns if sweep and column.sweep == sweep), None)
 
     def _reference(self, probe: Probe, name: str) -> tuple[str, EncoderInfo, ProbeResult | None] | None:
         if baseline := self.settings.baseline:
@@ -142,9 +140,7 @@ class Run:
         outcome = search(
             probe.strategy(), probe.method, self.lineup.get(name), budget=settings.search, seed=settings.seed
         )
-        result = SearchResult(
-            probe=probe.id, encoder=name, images=outcome.images, exhausted=outcome.exhausted
-        )
+        result = SearchResult(probe=probe.id, encoder=name, images=outcome.images, exhausted=outcome.exhausted)
         if outcome.failure:
             grid, scored = outcome.failure
             result.counterexample = Evidence(found.pictures, settings.show_photos).example(grid, scored)

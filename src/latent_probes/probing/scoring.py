@@ -27,9 +27,7 @@ from latent_probes.stimuli.trials import Episode, Trial
 BLOCK = 12
 
 
-def _drawn(
-    probe: Probe, encoder: Encoder, trials: Sequence[Trial]
-) -> Iterator[tuple[Trial, list[Image.Image]]]:
+def _drawn(probe: Probe, encoder: Encoder, trials: Sequence[Trial]) -> Iterator[tuple[Trial, list[Image.Image]]]:
     """Each trial with its images, which have been through the model in full batches."""
 
     def draw(some: list[Trial]) -> list[tuple[Trial, list[Image.Image]]]:
@@ -44,9 +42,7 @@ def _drawn(
 def _fingerprint(trial: Trial, images: list[Image.Image]) -> str:
     """A digest of all that the answer depends on: the pixels, and which images belong together."""
     structure = [trial.labels, trial.groups or ()] if isinstance(trial, Episode) else []
-    return digest([pixel_digest(image) for image in images], [[s.index(x) for x in s] for s in structure])[
-        :16
-    ]
+    return digest([pixel_digest(image) for image in images], [[s.index(x) for x in s] for s in structure])[:16]
 
 
 def _add_lenient_controls(block: list[Scored]) -> None:
@@ -54,9 +50,7 @@ def _add_lenient_controls(block: list[Scored]) -> None:
     grids = [scored.vectors for scored in block if scored.vectors is not None]
     for i, (scored, own) in enumerate(zip(block, grids, strict=False)):
         pool = np.concatenate([own, *grids[:i], *grids[i + 1 :]])
-        scored.controls |= lenient_controls(
-            euclidean(predictions(own), pool), euclidean(own, pool), len(own) // 2
-        )
+        scored.controls |= lenient_controls(euclidean(predictions(own), pool), euclidean(own, pool), len(own) // 2)
         scored.vectors = None
 
 
@@ -77,9 +71,7 @@ def _rounded(interval: tuple[float, float]) -> tuple[float, float]:
     return round(interval[0], 6), round(interval[1], 6)
 
 
-def score(
-    probe: Probe, encoder: Encoder, name: str, *, seed: int, count: int, evidence: Evidence
-) -> ProbeResult:
+def score(probe: Probe, encoder: Encoder, name: str, *, seed: int, count: int, evidence: Evidence) -> ProbeResult:
     if probe.tokenizers_only and not isinstance(encoder, Tokenizer):
         raise NotApplicableError("it has no tokens")
     trials = probe.sample(seed, count)
@@ -129,14 +121,10 @@ def score(
         share=round(fmean(shares), 5) if shares else None,
         controls={key: round(fmean(rates), 4) for key, rates in _by_key([s.controls for s in every]).items()},
         by_class={
-            label: ClassRate(
-                rate=round(fmean(r), 4), interval=_rounded(stats.wilson(fmean(r), len(r))), trials=len(r)
-            )
+            label: ClassRate(rate=round(fmean(r), 4), interval=_rounded(stats.wilson(fmean(r), len(r))), trials=len(r))
             for label, r in _by_key([_class_rates(scored) for scored in every]).items()
         },
-        notes=[f"There was data for only {n} independent trials of the {count} asked for."]
-        if n < count
-        else [],
+        notes=[f"There was data for only {n} independent trials of the {count} asked for."] if n < count else [],
         trials=values,
         example=evidence.example(trials[at], every[hardest], f"Trial {at}. "),
     )

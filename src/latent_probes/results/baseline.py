@@ -19,9 +19,7 @@ def require_whole(results: Results, where: object) -> Results:
             f"{where} is incomplete: it has errors for {listed(broken)}. Fix them, and accept a clean run."
         )
     if not results.results:
-        raise ProbeError(
-            f"{where} holds no probe results, so it would gate nothing. Accept a run of some probes."
-        )
+        raise ProbeError(f"{where} holds no probe results, so it would gate nothing. Accept a run of some probes.")
     return results
 
 

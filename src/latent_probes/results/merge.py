@@ -58,9 +58,7 @@ def finish(results: Results) -> Results:
         result.counterexample = found.get((result.probe, result.encoder), result.counterexample)
     measured = {(r.probe, r.encoder, False) for r in results.results} | {(*cell, True) for cell in found}
     results.gaps = [g for g in results.gaps if g.status == "error" or _KEYS["gaps"](g) not in measured]
-    results.sweeps = [
-        _sweep(results, n) for n in dict.fromkeys(e.sweep for e in results.encoders.values()) if n
-    ]
+    results.sweeps = [_sweep(results, n) for n in dict.fromkeys(e.sweep for e in results.encoders.values()) if n]
     return results
 
 

@@ -59,18 +59,14 @@ def read_results(path: str | os.PathLike[str]) -> Results:
     try:
         data = json.loads(Path(path).read_bytes())
     except OSError as error:
-        raise ProbeError(
-            f"Cannot read {path} ({error.strerror}). Give a results.json or a baseline."
-        ) from error
+        raise ProbeError(f"Cannot read {path} ({error.strerror}). Give a results.json or a baseline.") from error
     except ValueError as error:
         raise ProbeError(f"{path} is damaged: it is not whole JSON ({error}). {remedy}") from error
     schema = data.get("schema") if isinstance(data, dict) else None
     if type(schema) is not int or schema < 1:
         raise ProbeError(f"{path} holds no latent-probes results: it has no schema number. {remedy}")
     if schema > SCHEMA:
-        raise ProbeError(
-            f"{path} has schema {schema}, and this release reads up to {SCHEMA}. Upgrade latent-probes."
-        )
+        raise ProbeError(f"{path} has schema {schema}, and this release reads up to {SCHEMA}. Upgrade latent-probes.")
     try:
         results = Results.model_validate(data)
     except ValidationError as error:

@@ -22,11 +22,12 @@ def probe_rows(results: Results) -> list[dict[str, Any]]:
         | {name: r.controls.get(name) for name in _CONTROLS}
         for r in results.results
     ]
-    rows += [
-        {"probe": gap.probe, "encoder": gap.encoder, "verdict": gap.status, "note": gap.reason}
-        for gap in results.gaps
-        if not gap.search
-    ]
+    cells = {(row["probe"], row["encoder"]): row for row in rows}
+    for gap in results.gaps:  # a score beside an error must not show as a pass
+        if not gap.search or gap.status == "error":
+            cell = cells.setdefault((gap.probe, gap.encoder), {"probe": gap.probe, "encoder": gap.encoder})
+            cell |= {"verdict": gap.status, "note": gap.reason}
+    rows = list(cells.values())
     for row in rows:
         row["change"] = changes.get((row["probe"], row["encoder"]))
         row["stand_in"] = results.encoders[row["encoder"]].stand_in

@@ -20,9 +20,7 @@ SEEDS = 10
 
 
 def _over_seeds(measured: list[dict[str, Any]], held: int) -> Seeds:
-    numbers = {
-        key: [m[key] for m in measured] for key, value in measured[0].items() if not isinstance(value, str)
-    }
+    numbers = {key: [m[key] for m in measured] for key, value in measured[0].items() if not isinstance(value, str)}
     return Seeds(
         count=len(measured),
         held=held,
@@ -37,9 +35,7 @@ def check_claim(test: pytest.Function, slot: Slot, found: Findings, settings: Se
     arguments: dict[str, Any] = {name: test.funcargs[name] for name in inspect.signature(test.obj).parameters}
     study, model = arguments["study"], arguments[claim.model]
     measured, refutations = [], []
-    for subject in (
-        [model.with_seed(seed) for seed in range(SEEDS)] if isinstance(model, StandIn) else [model]
-    ):
+    for subject in [model.with_seed(seed) for seed in range(SEEDS)] if isinstance(model, StandIn) else [model]:
         study.subject, study.measured = subject, {}
         try:
             test.obj(**arguments | {claim.model: subject})
@@ -51,16 +47,10 @@ def check_claim(test: pytest.Function, slot: Slot, found: Findings, settings: Se
     status: ClaimStatus = "confirmed" if not refutations else "unstable" if held else "refuted"
     known = next(test.iter_markers("claim")).kwargs.get("known")
     if slot.kind == "extension":  # only a claim that the user asked of their checkpoint is expected to hold
-        asked = (
-            settings.claims_as == claim.model
-            and claim.experiment in RETRIEVALS
-            and slot.encoder not in LINE_UP
-        )
+        asked = settings.claims_as == claim.model and claim.experiment in RETRIEVALS and slot.encoder not in LINE_UP
         known = None if asked else "unchecked"
     surprise = status != "refuted" if known == "refuted" else status != "confirmed" and known is None
-    result = claim.result(
-        slot.encoder, status, measured=measured[0], readouts=study.readouts, surprise=surprise
-    )
+    result = claim.result(slot.encoder, status, measured=measured[0], readouts=study.readouts, surprise=surprise)
     if len(measured) > 1:
         result.seeds = _over_seeds(measured, held)
     (found.claims if slot.kind == "claim" else found.extensions).append(result)

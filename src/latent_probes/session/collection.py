@@ -28,9 +28,7 @@ _NOBODY = pytest.param(None, id="none")
 def _as_published(claim: Claim, column: Column, settings: Settings) -> bool:
     if column.name != claim.model:
         return False
-    return claim.model == "var" or (
-        settings.readout in (None, TRAINED[claim.model][1]) and settings.dtype == "float32"
-    )
+    return claim.model == "var" or (settings.readout in (None, TRAINED[claim.model][1]) and settings.dtype == "float32")
 
 
 def _is_asked(claim: Claim, column: Column, settings: Settings) -> bool:
@@ -94,9 +92,7 @@ class Collector:
         self._collected: set[str] = set()
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_collection_modifyitems(
-        self, session: pytest.Session, items: list[pytest.Item]
-    ) -> Generator[None]:
+    def pytest_collection_modifyitems(self, session: pytest.Session, items: list[pytest.Item]) -> Generator[None]:
         """-m and -k deselect at the yield."""
         ours = [item for item in items if SESSION_FIXTURE in getattr(item, "fixturenames", ())]
         try:
@@ -111,9 +107,7 @@ class Collector:
             return
         yield
         order = list(self.session.run.lineup.columns)
-        places = [
-            index for index, item in enumerate(items) if TASK in item.stash and item.stash[TASK].encoder
-        ]
+        places = [index for index, item in enumerate(items) if TASK in item.stash and item.stash[TASK].encoder]
         by_encoder = sorted(
             (items[index] for index in places), key=lambda item: order.index(item.stash[TASK].encoder or "")
         )
@@ -129,23 +123,17 @@ class Collector:
     def _refuse(self, error: ProbeError, session: pytest.Session, items: list[pytest.Item]) -> None:
         if not hasattr(self.config, "workerinput"):
             raise pytest.UsageError(str(error))
-        items[:] = [
-            Absence.from_parent(session, name="latent-probes", error=error)
-        ]  # a worker has no usage errors
+        items[:] = [Absence.from_parent(session, name="latent-probes", error=error)]  # a worker has no usage errors
 
     def _assign(self, ours: list[pytest.Item], items: list[pytest.Item]) -> None:
         unwanted = []
         for item in ours:
             chosen = {
-                name: value
-                for name, value in _parameters(item).items()
-                if name in ("encoder", "probe", *LINE_UP)
+                name: value for name, value in _parameters(item).items() if name in ("encoder", "probe", *LINE_UP)
             }
             encoder = next((value for name, value in chosen.items() if name != "probe"), None)
             slot = None if None in chosen.values() else self._slot(item, encoder)
-            if None in chosen.values() or (
-                slot and slot.kind == "search" and not self.session.run.settings.search
-            ):
+            if None in chosen.values() or (slot and slot.kind == "search" and not self.session.run.settings.search):
                 unwanted.append(item)
             else:
                 item.stash[TASK] = Task(encoder if encoder in self.session.run.lineup.columns else None, slot)
@@ -155,9 +143,7 @@ class Collector:
         self._collected = {slot.id for slot in slots if slot.kind == "probe"}
         counts = Counter((slot.id, slot.kind, slot.encoder) for slot in slots)
         if twice := sorted({name for (name, *_), count in counts.items() if count > 1}):
-            raise ProbeError(
-                f"More than one test measures {listed(twice)}. Give each its own @pytest.mark.probe id."
-            )
+            raise ProbeError(f"More than one test measures {listed(twice)}. Give each its own @pytest.mark.probe id.")
 
     def _slot(self, item: pytest.Item, encoder: str | None) -> Slot | None:
         run = self.session.run
@@ -167,19 +153,12 @@ class Collector:
         names = [mark.args[0] for mark in item.iter_markers("probe") if mark.args]
         if not names and "probe" not in getattr(item, "fixturenames", ()):
             return None
-        if (
-            not names
-            or not isinstance(names[0], str)
-            or not names[0].strip()
-            or encoder not in run.lineup.columns
-        ):
+        if not names or not isinstance(names[0], str) or not names[0].strip() or encoder not in run.lineup.columns:
             raise ProbeError(
                 f'{item.nodeid} is not a whole probe. Mark it with @pytest.mark.probe("some.id"), '
                 "and give it the fixtures encoder and probe."
             )
-        return Slot(
-            kind="search" if item.get_closest_marker("search") else "probe", id=names[0], encoder=encoder
-        )
+        return Slot(kind="search" if item.get_closest_marker("search") else "probe", id=names[0], encoder=encoder)
 
     def _is_whole_suite(self) -> bool:
         """Whether the run was meant to hold every probe, short of what -m and -k leave out."""
@@ -191,19 +170,12 @@ class Collector:
         settings, absent = self.session.run.settings, []
         if settings.baseline is None or not self._is_whole_suite():
             return []
-        error = UnavailableError(
-            "No test measures it. Restore the test or its data, or drop it with accept --replace."
-        )
+        error = UnavailableError("No test measures it. Restore the test or its data, or drop it with accept --replace.")
         for column in settings.columns:
             for old in settings.baseline.results:
-                if (
-                    old.encoder == counterpart(settings.baseline, column.name)
-                    and old.probe not in self._collected
-                ):
+                if old.encoder == counterpart(settings.baseline, column.name) and old.probe not in self._collected:
                     item = Absence.from_parent(session, name=f"{old.probe}[{column.name}]", error=error)
-                    item.stash[TASK] = Task(
-                        column.name, Slot(kind="probe", id=old.probe, encoder=column.name)
-                    )
+                    item.stash[TASK] = Task(column.name, Slot(kind="probe", id=old.probe, encoder=column.name))
                     item.own_markers += [pytest.Mark(name, (), {}, _ispytest=True) for name in old.markers]
                     absent.append(item)
         return list(absent)
@@ -215,33 +187,21 @@ class Collector:
             return
         policy, baseline = run.settings.policy, run.settings.baseline
         chosen = {slot.id for slot in plan.slots.values() if slot.kind == "probe"}
-        known = (
-            self._collected
-            | self.session.probes.keys()
-            | {r.probe for r in (baseline.results if baseline else [])}
-        )
+        known = self._collected | self.session.probes.keys() | {r.probe for r in (baseline.results if baseline else [])}
         plan.deselected = sorted(known - chosen)
         demanded = [line.partition("=")[0].strip() for line in self.config.getoption("probe_require") or []]
-        in_settings = (
-            [*policy.required, *policy.tolerances, *policy.directions] if self._is_whole_suite() else []
-        )
+        in_settings = [*policy.required, *policy.tolerances, *policy.directions] if self._is_whole_suite() else []
         for name in filter(None, demanded + in_settings):
             if name not in known:
                 raise ProbeError(
-                    f"The settings name the unknown probe {name!r}.{did_you_mean(name, known)} See `latent-probes list`."
+                    f"The settings name the unknown probe {name!r}.{did_you_mean(name, known)} See latent-probes list."
                 )
         if left_out := [name for name in demanded if name not in chosen]:
             raise ProbeError(
                 f"{listed(left_out)} is required, but not selected. Widen -m or -k, or drop the requirement."
             )
-        if (
-            self.config.getoption("probe_baseline")
-            and baseline
-            and not chosen & {r.probe for r in baseline.results}
-        ):
-            raise ProbeError(
-                "No selected probe is in the baseline, so nothing would be gated. Widen -m or -k."
-            )
+        if self.config.getoption("probe_baseline") and baseline and not chosen & {r.probe for r in baseline.results}:
+            raise ProbeError("No selected probe is in the baseline, so nothing would be gated. Widen -m or -k.")
         self.session.plan, run.gate = plan, Gate(policy, plan.probe_tests)
         if not hasattr(self.config, "workerinput") and not self.config.option.collectonly:
             self.config.pluginmanager.get_plugin("latent-probes-report").check_folder()  # type: ignore[union-attr]

@@ -73,9 +73,7 @@ class Referee:
             with self._explained(item):
                 yield
                 if task and task.slot and not task.slot.filled(task.found):
-                    wanted = (
-                        "search()" if task.slot.kind == "search" else "transfer(), invariance() or score()"
-                    )
+                    wanted = "search()" if task.slot.kind == "search" else "transfer(), invariance() or score()"
                     raise ProbeError(f"{item.name} measured nothing. Call the probe fixture's {wanted}.")
         finally:
             item.user_properties += _properties(task.found) if task else []
@@ -115,9 +113,7 @@ class Referee:
         if task.gap is None and not slot.filled(found):
             raised = call.excinfo.typename if call.excinfo else "nothing"
             task.gap = (
-                ("error", f"Its test raised {raised}.")
-                if report.failed
-                else ("not-run", "Its test was skipped.")
+                ("error", f"Its test raised {raised}.") if report.failed else ("not-run", "Its test was skipped.")
             )
         if task.gap and slot.kind == "probe":
             self.session.run.gap(slot.id, slot.encoder, *task.gap, found)
@@ -141,5 +137,6 @@ def _properties(found: Findings) -> list[tuple[str, object]]:
         }
     for claim in found.claims + found.extensions:
         values |= claim.model_dump(include={"claim", "encoder", "status"}) | (claim.measured or {})
-    values |= {"change": comparison.change for comparison in found.comparison}
+    for comparison in found.comparison:
+        values["change"] = comparison.change
     return list(values.items()) + [("stand_in", True)] * (values.get("encoder") == "var")

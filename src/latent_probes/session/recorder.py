@@ -21,16 +21,7 @@ from latent_probes.stimuli.trials import Episode, Grid, Trial, as_stimulus
 
 #: A function that draws one trial from a `Sampler`, or a fixed list of trials.
 Trials: TypeAlias = Callable[[Sampler], Any] | Iterable[Any]
-_PYTESTS_OWN = (
-    "probe",
-    "parametrize",
-    "xdist_group",
-    "usefixtures",
-    "filterwarnings",
-    "skip",
-    "skipif",
-    "xfail",
-)
+_PYTESTS_OWN = ("probe", "parametrize", "xdist_group", "usefixtures", "filterwarnings", "skip", "skipif", "xfail")
 
 
 def _grid(trial: Any) -> Trial:
@@ -78,25 +69,16 @@ class Recorder:
 
     def _check(self, encoder: Encoder) -> None:
         if self._session.run.lineup.name_of(encoder) != self._slot.encoder:
-            raise ProbeError(
-                f"{self._test.name} must pass its own encoder fixture, since that names the column."
-            )
+            raise ProbeError(f"{self._test.name} must pass its own encoder fixture, since that names the column.")
 
     def _measure(self, encoder: Encoder, probe: Probe) -> ProbeResult:
         self._check(encoder)
         if self._task.found.results or self._slot.kind != "probe":
-            raise ProbeError(
-                f"{self._test.name} can fill one row, and none if it is marked search. Split it."
-            )
+            raise ProbeError(f"{self._test.name} can fill one row, and none if it is marked search. Split it.")
         return self._session.run.measure(probe, self._slot.encoder, self._task.found)
 
     def _own(
-        self,
-        encoder: Encoder,
-        trials: Trials,
-        shape: Callable[[Any], Trial],
-        method: methods.Method,
-        strategy: Any,
+        self, encoder: Encoder, trials: Trials, shape: Callable[[Any], Trial], method: methods.Method, strategy: Any
     ) -> ProbeResult:
         name, run = self._slot.id, self._session.run
         if name in self._session.probes:

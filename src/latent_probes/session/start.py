@@ -90,11 +90,7 @@ def _worker_run(config: pytest.Config, given: dict[str, Any]) -> Run:
     """`place` is the worker's index among those on its machine, and `of` is their number."""
     sent = given.get(CARRIER)
     if sent is None:
-        settings, place, of = (
-            settings_from(given_to(config)),
-            int(given["workerid"][2:]),
-            given["workercount"],
-        )
+        settings, place, of = (settings_from(given_to(config)), int(given["workerid"][2:]), given["workercount"])
     else:
         settings, place, of = Settings.model_validate_json(sent["settings"]), sent["place"], sent["of"]
         config.option.loadgroup = config.option.loadgroup or sent["grouped"]

@@ -26,20 +26,13 @@ class Slot(BaseModel):
     encoder: str
 
     def filled(self, found: Findings) -> bool:
-        rows = {
-            "probe": found.results,
-            "search": found.searches,
-            "claim": found.claims,
-            "extension": found.extensions,
-        }
+        rows = {"probe": found.results, "search": found.searches, "claim": found.claims, "extension": found.extensions}
         return bool(rows[self.kind])
 
     def leave_empty(self, found: Findings, status: GapStatus, reason: str) -> None:
         if self.kind in ("probe", "search"):
             search = self.kind == "search"
-            found.gaps.append(
-                Gap(probe=self.id, encoder=self.encoder, status=status, reason=reason, search=search)
-            )
+            found.gaps.append(Gap(probe=self.id, encoder=self.encoder, status=status, reason=reason, search=search))
         else:
             result = CLAIMS[self.id].result(self.encoder, "not-run", reason=reason, error=status == "error")
             (found.claims if self.kind == "claim" else found.extensions).append(result)
@@ -111,9 +104,7 @@ class Session:
             return [cifar.PARQUET]
 
         try:
-            return self.run.lineup.hub.snapshot(cifar.REPOSITORY, choose, kind="dataset", frozen=True).files[
-                0
-            ]
+            return self.run.lineup.hub.snapshot(cifar.REPOSITORY, choose, kind="dataset", frozen=True).files[0]
         except (UnavailableError, MissingFileError) as error:
             cause = str(error).partition(". Check")[0].rstrip(".")
             raise UnavailableError(

@@ -20,9 +20,7 @@ class ByEncoder(LoadGroupScheduling):  # type: ignore[misc]
     """
 
     def remove_node(self, node: Any) -> str | None:
-        unfinished = [
-            (scope, unit) for scope, unit in self.assigned_work[node].items() if not all(unit.values())
-        ]
+        unfinished = [(scope, unit) for scope, unit in self.assigned_work[node].items() if not all(unit.values())]
         if not unfinished or not unfinished[0][0].startswith(GROUP_PREFIX):
             return super().remove_node(node)
         crashed = next(test for test, done in unfinished[0][1].items() if not done)

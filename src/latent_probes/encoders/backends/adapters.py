@@ -21,9 +21,7 @@ def _hosts(source: Source, config: Any) -> list[Any]:
     recorded = (config.auto_mapping or {}).get("base_model_class")
     saved_as = read_json(source.folder / "config.json").get("architectures") or []
     names = [recorded, *saved_as, "AutoModel", "AutoModelForImageClassification"]
-    return [
-        getattr(transformers, name) for name in dict.fromkeys(names) if name and hasattr(transformers, name)
-    ]
+    return [getattr(transformers, name) for name in dict.fromkeys(names) if name and hasattr(transformers, name)]
 
 
 def _merge(host: Any, source: Source, options: Options) -> Tensors:

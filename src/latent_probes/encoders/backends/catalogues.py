@@ -11,9 +11,7 @@ def timm_entry(name: str) -> dict[str, Any]:
     import timm
 
     try:
-        config = (
-            timm.models.get_pretrained_cfg(name, allow_unregistered=False) if timm.is_model(name) else None
-        )
+        config = timm.models.get_pretrained_cfg(name, allow_unregistered=False) if timm.is_model(name) else None
     except RuntimeError:
         config = None
     if config is None:
@@ -28,15 +26,11 @@ def open_clip_entry(name: str) -> dict[str, Any]:
     architecture, _, tag = name.partition("/")
     if architecture not in open_clip.list_models():
         hint = did_you_mean(architecture, open_clip.list_models())
-        raise ProbeError(
-            f"open_clip has no architecture {architecture!r}.{hint} See open_clip.list_models()."
-        )
+        raise ProbeError(f"open_clip has no architecture {architecture!r}.{hint} See open_clip.list_models().")
     tags = open_clip.list_pretrained_tags_by_model(architecture)
     config = open_clip.get_pretrained_cfg(architecture, tag)
     if tag and not config:
-        raise ProbeError(
-            f"{tag!r} is neither a file nor a tag of open_clip's {architecture}. Tags: {listed(tags)}."
-        )
+        raise ProbeError(f"{tag!r} is neither a file nor a tag of open_clip's {architecture}. Tags: {listed(tags)}.")
     inherited = ("mean", "std", "interpolation", "resize_mode", "quick_gelu")
     settings = {key: config[key] for key in inherited if key in config}
     return {"repository": config.get("hf_hub", ""), "tags": tags, "settings": settings}

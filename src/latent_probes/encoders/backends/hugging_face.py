@@ -48,26 +48,15 @@ def image_processor(where: Any, trust_remote_code: bool = False) -> Any:
 def _model_class(source: Source, options: Options) -> tuple[Any, Any]:
     """The smallest class that holds the image tower and its projection, and that class's configuration."""
     raw = read_json(source.folder / "config.json")
-    if (
-        "auto_map" in raw
-        and raw.get("model_type") not in transformers.CONFIG_MAPPING
-        and not options.trust_remote_code
-    ):
-        raise ProbeError(
-            f"{source.spec.text} runs code of its own. If you trust it, pass --probe-trust-remote-code."
-        )
-    config = transformers.AutoConfig.from_pretrained(
-        source.folder, trust_remote_code=options.trust_remote_code
-    )
+    if "auto_map" in raw and raw.get("model_type") not in transformers.CONFIG_MAPPING and not options.trust_remote_code:
+        raise ProbeError(f"{source.spec.text} runs code of its own. If you trust it, pass --probe-trust-remote-code.")
+    config = transformers.AutoConfig.from_pretrained(source.folder, trust_remote_code=options.trust_remote_code)
     saved_as = (config.architectures or ["CLIPModel"])[0]
     if config.model_type in ("clip", "clip_vision_model"):
         vision = getattr(config, "vision_config", config)
         vision.projection_dim = config.projection_dim
         projects = saved_as in ("CLIPModel", "CLIPVisionModelWithProjection")
-        return (
-            transformers.CLIPVisionModelWithProjection if projects else transformers.CLIPVisionModel,
-            vision,
-        )
+        return (transformers.CLIPVisionModelWithProjection if projects else transformers.CLIPVisionModel, vision)
     if config.model_type in ("siglip", "siglip2"):
         return transformers.MODEL_MAPPING[type(config.vision_config)], config.vision_config
     if config.model_type == "vit_mae":
@@ -112,9 +101,7 @@ def build(source: Source, options: Options) -> TowerBackend:
 
             model, info = _load(kind, config, source, merged_state(source, options))
         else:
-            model, info = _load(
-                kind, config, source, weights.read_state(source.state) if source.state else None
-            )
+            model, info = _load(kind, config, source, weights.read_state(source.state) if source.state else None)
 
     model, tower = image_tower(model, spec)
     readouts = usual_readouts(model, tower)

@@ -27,9 +27,7 @@ class ModuleBackend(TorchBackend):
     def run(self, inputs: Tensors, patches: bool) -> Tensors:
         vectors = self.model(inputs["pixel_values"])
         if not isinstance(vectors, torch.Tensor) or vectors.squeeze().ndim > 2:
-            raise ProbeError(
-                f"{self.name} must return one vector for each image. Wrap it in a function that does."
-            )
+            raise ProbeError(f"{self.name} must return one vector for each image. Wrap it in a function that does.")
         return {"vector": vectors.flatten(1)}
 
 

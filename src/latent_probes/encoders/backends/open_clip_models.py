@@ -19,9 +19,7 @@ from latent_probes.encoders.sources import Source
 
 
 class OpenClipBackend(TorchBackend):
-    def __init__(
-        self, spec: str, visual: Any, transform: Callable[..., Any] | None, options: Options
-    ) -> None:
+    def __init__(self, spec: str, visual: Any, transform: Callable[..., Any] | None, options: Options) -> None:
         settings = visual.preprocess_cfg
         self.transform = transform or image_transform_v2(PreprocessCfg(**settings), is_train=False)
         preprocessing = "given" if transform else f"torchvision {json.dumps(settings, sort_keys=True)}"
@@ -55,9 +53,7 @@ def build(source: Source, options: Options) -> OpenClipBackend:
     unused: list[str] = []
     if not spec.random:
         state = weights.read_state(source.state or source.weights)
-        state, _ = weights.unwrap(
-            state, visual.state_dict(), spec.text, spec.part
-        )  # the rest is the text tower
+        state, _ = weights.unwrap(state, visual.state_dict(), spec.text, spec.part)  # the rest is the text tower
         unused = weights.load_exactly(visual, state, spec.text)
     backend = OpenClipBackend(spec.text, place(visual, options), None, options)
     backend.description.notes += weights.unused_note(unused)

@@ -34,10 +34,7 @@ class QuantizerBackend(TorchBackend):
 
     def preprocess(self, image: Image.Image) -> Tensors:
         pixels = torch.from_numpy(np.array(image.resize((SIDE, SIDE), Image.Resampling.BICUBIC)))
-        return {
-            "pixel_values": pixels.permute(2, 0, 1)[None].contiguous() / (255 / (1 - self.lowest))
-            + self.lowest
-        }
+        return {"pixel_values": pixels.permute(2, 0, 1)[None].contiguous() / (255 / (1 - self.lowest)) + self.lowest}
 
     def run(self, inputs: Tensors, patches: bool) -> Tensors:
         latent, maps, quantised = self.quantize(inputs["pixel_values"])
@@ -53,9 +50,7 @@ class QuantizerBackend(TorchBackend):
 
     def decode(self, maps: list[Array]) -> Array:
         with inference(self.model):
-            pixels = self.reconstruct(
-                [torch.tensor(m, dtype=torch.long, device=self.device)[None] for m in maps]
-            )
+            pixels = self.reconstruct([torch.tensor(m, dtype=torch.long, device=self.device)[None] for m in maps])
         scaled = ((pixels[0].float() - self.lowest) / (1 - self.lowest)).clamp(0, 1)
         if not scaled.isfinite().all():
             return scaled.cpu().numpy()  # the engine refuses it

@@ -11,14 +11,7 @@ from torch import nn
 
 #: Models whose blocks are known to use their linear layers by calling them, and to act token by token
 #: everywhere but in attention.
-PLAIN_TRANSFORMERS = (
-    "vit",
-    "deit",
-    "dinov2",
-    "dinov2_with_registers",
-    "clip_vision_model",
-    "siglip_vision_model",
-)
+PLAIN_TRANSFORMERS = ("vit", "deit", "dinov2", "dinov2_with_registers", "clip_vision_model", "siglip_vision_model")
 
 
 class PackedLinear(nn.Module):

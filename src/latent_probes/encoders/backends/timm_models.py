@@ -53,9 +53,7 @@ class TimmBackend(TorchBackend):
 
 def build(source: Source, options: Options) -> TimmBackend:
     spec = source.spec
-    model = timm.create_model(
-        source.facts.get("name") or f"local-dir:{source.folder}", pretrained=False, num_classes=0
-    )
+    model = timm.create_model(source.facts.get("name") or f"local-dir:{source.folder}", pretrained=False, num_classes=0)
     unused: list[str] = []
     if not spec.random:
         state = weights.read_state(source.state or source.weights)

@@ -59,9 +59,7 @@ def usual_readouts(model: Any, tower: Any) -> list[str]:
 class TowerBackend(TorchBackend):
     """`shortcuts` allows hooks on the last block, so it is for models that we loaded ourselves."""
 
-    def __init__(
-        self, spec: str, model: Any, processor: Any, options: Options, shortcuts: bool = False
-    ) -> None:
+    def __init__(self, spec: str, model: Any, processor: Any, options: Options, shortcuts: bool = False) -> None:
         model, self.tower = image_tower(model, spec)
         self.spec, self.processor, self.asked = spec, processor, options.readout
         self.readouts = usual_readouts(model, self.tower)
@@ -89,9 +87,7 @@ class TowerBackend(TorchBackend):
             output, projected = self._call(inputs)
         hidden = output.get("encoder_last_hidden_state", output.get("last_hidden_state"))
         if hidden is None:
-            raise ProbeError(
-                f"{self.spec} gives no hidden state. Wrap it in a py: factory that returns its vectors."
-            )
+            raise ProbeError(f"{self.spec} gives no hidden state. Wrap it in a py: factory that returns its vectors.")
         grid = self._grid(hidden, height, width)
         vectors = {
             "projected": projected,
@@ -109,9 +105,7 @@ class TowerBackend(TorchBackend):
     def _call(self, inputs: Tensors) -> tuple[Any, torch.Tensor | None]:
         if "projected" not in self.readouts:
             return self.tower(**inputs, return_dict=True), None
-        if hasattr(
-            self.model, "get_image_features"
-        ):  # it returns the tower's output with the pooler replaced
+        if hasattr(self.model, "get_image_features"):  # it returns the tower's output with the pooler replaced
             seen: list[Any] = []
             with self.tower.register_forward_hook(lambda _, __, output: seen.append(dict(output))):
                 features = self.model.get_image_features(**inputs, return_dict=True)
@@ -126,15 +120,11 @@ class TowerBackend(TorchBackend):
             return hidden if config.model_type == "dinat" else hidden.permute(0, 2, 3, 1)
         if config.model_type in _PYRAMIDS:
             side = math.isqrt(hidden.shape[1])
-            return (
-                hidden.unflatten(1, (side, side)) if height == width and side**2 == hidden.shape[1] else None
-            )
+            return hidden.unflatten(1, (side, side)) if height == width and side**2 == hidden.shape[1] else None
         patch = getattr(config, "patch_size", None)
         if not isinstance(patch, int):
             return None
         rows, columns = height // patch, width // patch
-        leading = (
-            self.has_class_token + getattr(config, "num_register_tokens", 0) + (config.model_type == "deit")
-        )
+        leading = self.has_class_token + getattr(config, "num_register_tokens", 0) + (config.model_type == "deit")
         fits = hidden.shape[1] == leading + rows * columns
         return hidden[:, leading:].unflatten(1, (rows, columns)) if fits else None

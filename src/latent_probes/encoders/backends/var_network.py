@@ -92,16 +92,8 @@ def _encoder(widths: list[int]) -> nn.Sequential:
     for level, width in zip(levels[:-1], widths, strict=False):
         level.downsample = Downsample(width)
     encoder = nn.Sequential()
-    encoder.conv_in, encoder.down, encoder.mid = (
-        _conv(3, widths[0]),
-        nn.Sequential(*levels),
-        _middle(widths[-1]),
-    )
-    encoder.norm_out, encoder.silu, encoder.conv_out = (
-        _norm(widths[-1]),
-        nn.SiLU(),
-        _conv(widths[-1], _LATENT),
-    )
+    encoder.conv_in, encoder.down, encoder.mid = (_conv(3, widths[0]), nn.Sequential(*levels), _middle(widths[-1]))
+    encoder.norm_out, encoder.silu, encoder.conv_out = (_norm(widths[-1]), nn.SiLU(), _conv(widths[-1], _LATENT))
     return encoder
 
 
@@ -126,9 +118,7 @@ class Quantizer(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.register_buffer("ema_vocab_hit_SV", torch.zeros(len(SCALES), _CODES))
-        self.quant_resi: Any = nn.ModuleDict(
-            {"qresi_ls": nn.ModuleList(_conv(_LATENT, _LATENT) for _ in range(4))}
-        )
+        self.quant_resi: Any = nn.ModuleDict({"qresi_ls": nn.ModuleList(_conv(_LATENT, _LATENT) for _ in range(4))})
         self.embedding = nn.Embedding(_CODES, _LATENT)
 
     def contribution(self, scale: int, tokens: Tensor) -> Tensor:

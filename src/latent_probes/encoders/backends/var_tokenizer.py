@@ -39,9 +39,7 @@ def _from_file(source: Source) -> VarVae:
     if not source.spec.random:
         state[_COUNTER] = model.state_dict()[_COUNTER]  # a usage counter, whose shape varies
         if extra := weights.load_exactly(model, state, spec):
-            raise ProbeError(
-                f"{spec} has weights that VAR's VQ-VAE lacks: {listed(extra, 3)}. Check the file."
-            )
+            raise ProbeError(f"{spec} has weights that VAR's VQ-VAE lacks: {listed(extra, 3)}. Check the file.")
     return model
 
 

@@ -29,9 +29,7 @@ class VqBackend(QuantizerBackend):
 def build(source: Source, options: Options) -> VqBackend:
     spec, config = source.spec.text, read_json(source.configs[0])
     if (found := config.get("_class_name") or config.get("model_type")) != "VQModel":
-        raise ProbeError(
-            f"{spec} holds a {found}, not a diffusers VQModel. Name the subfolder that holds one."
-        )
+        raise ProbeError(f"{spec} holds a {found}, not a diffusers VQModel. Name the subfolder that holds one.")
     weights.require_whole(source.weights)
     level = logging.get_verbosity()
     logging.set_verbosity_error()
@@ -39,9 +37,7 @@ def build(source: Source, options: Options) -> VqBackend:
         if source.spec.random:
             model = VQModel.from_config(config)
         else:
-            model, info = VQModel.from_pretrained(
-                source.folder, output_loading_info=True, low_cpu_mem_usage=False
-            )
+            model, info = VQModel.from_pretrained(source.folder, output_loading_info=True, low_cpu_mem_usage=False)
             weights.require_complete(spec, info["missing_keys"])
     finally:
         logging.set_verbosity(level)

@@ -23,9 +23,7 @@ _HARMLESS: list[Any] = [argparse.Namespace, type(Path()), PurePosixPath]
 
 
 def _damaged(file: Path, error: Exception) -> ProbeError:
-    return ProbeError(
-        f"{file} is truncated, damaged or no checkpoint ({one_line(error)}). Copy or save it again."
-    )
+    return ProbeError(f"{file} is truncated, damaged or no checkpoint ({one_line(error)}). Copy or save it again.")
 
 
 def require_whole(files: Iterable[Path]) -> None:
@@ -79,9 +77,7 @@ def unwrap(state: Tensors, expected: Collection[str], spec: str, part: str = "")
             if key[start:] in expected and (not part or f".{part}." in f".{key[:start]}"):
                 votes[key[:start]] += 1
     if part and not votes:
-        raise ProbeError(
-            f"{spec} has no weights under {part!r}. Its keys start with {listed(_groups(state))}."
-        )
+        raise ProbeError(f"{spec} has no weights under {part!r}. Its keys start with {listed(_groups(state))}.")
     most = max(votes.values(), default=0)
     best = [prefix for prefix, count in votes.items() if count > 0.8 * most] or [""]
     if len(best) > 1 and most > 2:
@@ -94,9 +90,7 @@ def unwrap(state: Tensors, expected: Collection[str], spec: str, part: str = "")
 
 
 def _groups(keys: Iterable[str]) -> list[str]:
-    return sorted(
-        {".".join(key.split(".")[:2]).removesuffix(".weight").removesuffix(".bias") for key in keys}
-    )
+    return sorted({".".join(key.split(".")[:2]).removesuffix(".weight").removesuffix(".bias") for key in keys})
 
 
 def require_complete(spec: str, missing: Iterable[str], mismatched: Iterable[str] = ()) -> None:
