@@ -45,9 +45,12 @@ def _tint(hue: float, luma: float) -> RGB:
 
 
 def hue_grid(rng: Sampler) -> Grid:
-    """Two hues a quarter turn or more apart. Each image gets its own brightness, so grey says nothing."""
+    """Three hues a quarter turn or more apart. Each image gets its own brightness, so grey says nothing.
+
+    With two hues, grey alone guesses right about 40% of the time, which 12 trials often cannot tell from a pass.
+    """
     base, first = shape(rng), rng.uniform(0, 1)
-    hues = first, first + rng.uniform(0.25, 0.75)
+    hues = [first + third / 3 + rng.uniform(-1 / 24, 1 / 24) for third in range(3)]
     return Grid(
         [replace(base, kind=kind, colour=_tint(hue, rng.uniform(75, 180))) for hue in hues]
         for kind in rng.pick(SHAPES, 2)
