@@ -81,7 +81,7 @@ def spatial(panels: Panels, picture: Open) -> Figure:
     ):
         means = [np.sum(data["matrices"][photo]) / 12 for photo in photos]
         drawn = bars.bar(np.arange(3) + (i + 0.5) * width - 0.4, means, width, label=title(label), color=PALETTE[i])
-        bars.bar_label(drawn, fmt="%.3f", fontsize=8)
+        bars.bar_label(drawn, fmt="%.3f", fontsize=8, padding=2, bbox={"color": "white", "pad": 0.5})
         matrix = np.array(data["matrices"][photos[0]])
         show(axes, matrix, f"{title(label)}: {photos[0]}", cmap="Blues", vmin=0, vmax=highest)
         axes.set(xticks=range(4), yticks=range(4), xticklabels=short, yticklabels=short)

@@ -1,4 +1,5 @@
 import pytest
+
 from support import needs
 from support.project import Project
 

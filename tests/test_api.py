@@ -3,10 +3,10 @@ import random
 import numpy as np
 import pytest
 import torch
-from support import tiny, toys
-from support.project import cells
 
 from latent_probes import ProbeError, evaluate, load, read_results
+from support import tiny, toys
+from support.project import cells
 
 PROBES = ["analogy.colour", "heatmap.confined"]
 

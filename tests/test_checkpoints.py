@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-from support import tiny
 
 from latent_probes import ProbeError, load
 from latent_probes.encoders import files, sources
+from support import tiny
 
 
 def prefixed(prefix, state):

@@ -1,13 +1,13 @@
 """How claims are judged, with the stand-in and with toys in the trained models' places."""
 
 import pytest
-from support import tiny
-from support.hub import mock_hub
-from support.project import Project, toy
 
 from latent_probes.assertions import assert_distances, assert_retrieves
 from latent_probes.probing.claims import CLAIMS
 from latent_probes.probing.experiments import Answer
+from support import tiny
+from support.hub import mock_hub
+from support.project import Project, toy
 
 
 def by_id(rows):

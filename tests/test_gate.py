@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 import torch
+
 from support import tiny
 from support.project import QUICK, Project, changes, faulty, toy
 

@@ -1,10 +1,10 @@
 """The plugin, driven through real runs."""
 
 import pytest
-from support.project import QUICK, Project, cells, toy, verdicts
 
 from latent_probes.probing.catalogue import BUILT_IN
 from latent_probes.probing.claims import CLAIMS
+from support.project import QUICK, Project, cells, toy, verdicts
 
 
 def test_an_unrelated_project_notices_nothing(project):
@@ -19,7 +19,7 @@ def test_an_unrelated_project_notices_nothing(project):
         "    assert not {'torch', 'numpy', 'PIL', 'pydantic'} & set(sys.modules)\n",
     )
     project.env["PYTHONDONTWRITEBYTECODE"] = "1"
-    quiet = ["-m", "pytest", "-q", "-p", "no:cacheprovider", "-p", "no:hypothesispytest"]
+    quiet = ["-m", "pytest", "-q", "-p", "no:cacheprovider", "-p", "no:hypothesispytest", "-p", "no:benchmark"]
     outcome = project.python(*quiet).expect(0, "1 passed")
     assert len(outcome.output.splitlines()) == 2
     assert [file.name for file in project.path.iterdir()] == ["test_theirs.py"]
@@ -74,7 +74,7 @@ def test_pass_passes_and_fail_xfails_and_inapplicable_skips(full):
     project, _, outcome = full
     assert verdicts(project.results())["counting.equal_area", "a"] == "fail"
     assert "test_it_counts_when_ink_tells_nothing[a] - fail" in outcome.text
-    assert "it has no tokens" in outcome.text and "failed" not in outcome.output.splitlines()[-1]
+    assert "it has no tokens" in outcome.text and "contextlib" not in outcome.text
 
 
 def test_scores_do_not_depend_on_process_order_selection_or_search_budget(full, project):

@@ -1,7 +1,6 @@
 """Each probe against toys that have its ability and toys that lack it."""
 
 import pytest
-from support import toys
 
 from latent_probes import ProbeError, Tokenizer, evaluate
 from latent_probes.encoders.base import Encoder
@@ -9,6 +8,7 @@ from latent_probes.measures.tokens import TokenSet
 from latent_probes.probing.catalogue import BUILT_IN
 from latent_probes.probing.evidence import Evidence
 from latent_probes.probing.scoring import score
+from support import toys
 
 GREYS = {"rec601": toys.REC_601, "rec709": toys.REC_709, "mean": toys.CHANNEL_MEAN}
 #: probe: (a toy that must pass, toys that must fail)

@@ -3,12 +3,12 @@ import shlex
 
 import pytest
 from hypothesis import find, given, settings
-from support import toys
-from support.project import toy
 
 from latent_probes import evaluate
 from latent_probes.stimuli import strategies, study
 from latent_probes.stimuli.scenes import BORDER, SIDE
+from support import toys
+from support.project import toy
 
 #: The budget that the docs state for a fault on one shape in one corner.
 BUDGET = 400

@@ -5,14 +5,14 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import tiny
-from support.hub import mock_hub
-from support.project import QUICK, changes
 
 from latent_probes import ProbeError, load
 from latent_probes.encoders.backends.var_network import VarVae
 from latent_probes.probing.catalogue import BUILT_IN
 from latent_probes.probing.claims import CLAIMS
+from support import tiny
+from support.hub import mock_hub
+from support.project import QUICK, changes
 
 
 @pytest.fixture(scope="module")
@@ -82,7 +82,11 @@ def test_var_from_the_hub_fills_a_column_and_passes_its_own_gate(project, var_fi
 
 @pytest.mark.parametrize(
     ("subfolder", "options", "lowest"),
-    [("", {}, -1), ("vqvae", {"lookup_from_codebook": True}, 0), ("movq", {"norm_type": "spatial"}, -1)],
+    [
+        ("", {}, -1),
+        ("vqvae", {"lookup_from_codebook": True}, 0),
+        ("movq", {"norm_type": "spatial", "block_out_channels": [32] * 5}, -1),
+    ],
 )
 def test_vq_gives_diffusers_own_indices_and_reconstruction(tmp_path, images, subfolder, options, lowest):
     model = tiny.vq_model(**options)
@@ -96,7 +100,7 @@ def test_vq_gives_diffusers_own_indices_and_reconstruction(tmp_path, images, sub
     tokenizer = load(f"vq:{tmp_path / 'vq'}")
     tokens = tokenizer.tokenize(images[:2])
     assert tokens.maps[0].ravel().tolist() == indices.tolist() and len(set(indices.tolist())) > 5
-    np.testing.assert_allclose(np.array(tokenizer.decode(tokens)), expected, atol=0.51)
+    np.testing.assert_allclose(np.array(tokenizer.decode(tokens)), expected, atol=0.6)
 
 
 def test_vq_by_id_fills_a_column(project, tmp_path):

@@ -1,16 +1,18 @@
 """transformers models against the library's own outputs."""
 
 import json
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 import transformers as tf
 from PIL import Image
-from support import tiny
+from safetensors.torch import save_file
 
 from latent_probes import ProbeError, load
 from latent_probes.encoders.backends.speed import PackedLinear
+from support import tiny
 
 
 @pytest.mark.parametrize("name", tiny.ARCHITECTURES)
@@ -82,8 +84,10 @@ def test_a_random_control_is_untrained_and_repeatable(tmp_path, images):
     assert np.array_equal(first, second) and not np.allclose(first, load(folder).embed(images), atol=0.01)
 
 
-def test_torchs_settings_are_restored(tmp_path, images, monkeypatch):
-    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32")
+def test_torchs_settings_are_restored(tmp_path, images, request):
+    matmul = torch.backends.cuda.matmul
+    request.addfinalizer(partial(setattr, matmul, "fp32_precision", matmul.fp32_precision))
+    matmul.fp32_precision = "tf32"
     encoder, seen = load(tiny.save(tiny.build("vit"), tmp_path / "m"), device="cpu"), set()
     tower = encoder.engine.backend.tower
     tower.register_forward_hook(lambda *_: seen.add(torch.backends.cuda.matmul.fp32_precision))
@@ -107,7 +111,8 @@ def test_a_text_model_is_named_as_one(tmp_path):
 
 
 def test_remote_code_runs_only_when_asked(tmp_path, images):
-    folder = tiny.save(tiny.build("dinov2"), tmp_path / "m")
+    folder = tiny.save(model := tiny.build("dinov2"), tmp_path / "m")
+    save_file(model.state_dict(), folder / "model.safetensors")
     expected, config = load(folder).embed(images), json.loads((folder / "config.json").read_text())
     (folder / "own.py").write_text(
         "import pathlib, transformers as tf\n"

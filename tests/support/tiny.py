@@ -122,11 +122,10 @@ def vq_model(**options):
     model = VQModel(
         down_block_types=["DownEncoderBlock2D"] * 5,
         up_block_types=["UpDecoderBlock2D"] * 5,
-        block_out_channels=[4, 4, 8, 8, 8],
         norm_num_groups=2,
         num_vq_embeddings=256,
         latent_channels=4,
-        **options,
+        **{"block_out_channels": [4, 4, 8, 8, 8]} | options,
     )
     torch.nn.init.normal_(model.quantize.embedding.weight, std=0.3)
     return model.eval()

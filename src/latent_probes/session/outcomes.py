@@ -41,12 +41,13 @@ class Referee:
         reason, lineup = str(error), self.session.run.lineup
         if isinstance(error, NotApplicableError | UnavailableError):
             task.gap = ("not-run" if isinstance(error, UnavailableError) else "not-applicable", reason)
-            pytest.skip(reason)
+            raise pytest.skip.Exception(reason, _use_item_location=True)
         task.gap = ("error", _PRIVATE if isinstance(error, DataError) else reason)
         if isinstance(error, EncoderError) and task.encoder:
             lineup.blame(task.encoder, error)
             if lineup.failed_to_open(task.encoder) and task.encoder in self._told:
-                pytest.skip(f"{task.encoder} could not be opened; its first test says why")
+                reason = f"{task.encoder} could not be opened; its first test says why"
+                raise pytest.skip.Exception(reason, _use_item_location=True)
             self._told.add(task.encoder)
         raise pytest.fail.Exception(reason, pytrace=False) from None
 

@@ -12,7 +12,7 @@ import transformers
 from transformers.utils import logging
 
 from latent_probes.encoders.backends import weights
-from latent_probes.encoders.backends.runtime import Tensors, place
+from latent_probes.encoders.backends.runtime import Tensors, choose_readout, place
 from latent_probes.encoders.backends.speed import PLAIN_TRANSFORMERS, pack_linear_layers
 from latent_probes.encoders.backends.towers import TowerBackend, image_tower, usual_readouts
 from latent_probes.encoders.engine import Options
@@ -111,7 +111,7 @@ def build(source: Source, options: Options) -> TowerBackend:
         for key in info["missing_keys"]
         if not _NEVER_USED.search(key) and (key.startswith(path) or "projected" in readouts)
     ]
-    if (options.readout or readouts[0]) not in ("pooled", "projected"):
+    if choose_readout(spec, options.readout, readouts) not in ("pooled", "projected"):
         missing = [key for key in missing if not _POOLER.search(key)]  # ViTModel adds an untrained one
     shapes = [f"{key} is {tuple(found)}, not {tuple(own)}" for key, found, own in info["mismatched_keys"]]
     weights.require_complete(spec, missing, shapes)

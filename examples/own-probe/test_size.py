@@ -1,0 +1,17 @@
+from dataclasses import replace
+
+import pytest
+
+from latent_probes import Grid
+from latent_probes.stimuli import SHAPES, samples, strategies
+
+
+def resized(shape, kinds):
+    return Grid([replace(shape, kind=kind, size=size) for size in (shape.size, shape.size // 2)] for kind in kinds)
+
+
+@pytest.mark.probe("size.invariance")
+def test_size_is_ignored(encoder, probe):
+    """Is a shrunken shape nearer to itself than to another shape of its old size?"""
+    search = strategies.objects(smallest=112).map(lambda shape: resized(shape, SHAPES[:2]))
+    probe.invariance(encoder, lambda rng: resized(samples.shape(rng), rng.pick(SHAPES, 2)), search=search)

@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+
+from latent_probes.measures import grids, heat, neighbours
+from latent_probes.measures.distances import margin, share
+from latent_probes.measures.tokens import TokenSet, learn_rule, mode_pool
+
+
+def test_margin_and_share_have_no_scale_and_a_tie_is_a_miss():
+    assert margin(1, 3) == margin(0.01, 0.03) == pytest.approx(0.5)
+    assert margin(0, 0) == margin(0.5, 0.5 + 1e-7) == share(0, 0) == 0
+    assert share(1, 3) == 0.25
+    assert not any(contest.hit for contest in grids.retrievals(np.zeros((4, 4))))
+
+
+def test_a_grid_asks_every_direction():
+    assert grids.analogies(2) == [(0, 1, 2, 3), (1, 0, 3, 2), (2, 3, 0, 1), (3, 2, 1, 0)]
+    assert len(set(grids.analogies(3))) == 12
+
+
+def test_a_mask_goes_through_the_crop():
+    mask = np.zeros((8, 8))
+    mask[2:4, 2:5] = 1
+    assert heat.coverage(mask, heat.WHOLE, 2, 2).tolist() == [[0.25, 0.125], [0, 0]]
+    cropped = heat.coverage(mask, (0.25, 0.25, 0.75, 0.75), 2, 2)
+    assert cropped.tolist() == [[1, 0.5], [0, 0]]
+    assert heat.mean_heat(np.array([[8, 4], [1, 3]]), heat.regions(cropped)) == heat.Heat(8, 4, 2)
+
+
+def test_a_photo_of_the_same_group_is_no_neighbour():
+    places, labels = np.array([0, 0.1, 9, 1, 1.1]), ["a", "a", "a", "b", "b"]
+    distances = np.abs(places[:, None] - places)
+    assert neighbours.nearest_neighbours(distances, labels)[0].hit
+    assert not neighbours.nearest_neighbours(distances, labels, ["p", "p", "q", "r", "s"])[0].hit
+
+
+def test_the_rule_takes_the_commonest_token_and_reports_its_coverage():
+    a, b, c = [[1, 1], [1, 2]], [[5, 5], [6, 7]], [[2, 1], [3, 3]]
+    assert learn_rule(np.array(a), np.array(b)) == {1: 5, 2: 7}
+    tokens = TokenSet([np.array([a, b, c])], np.arange(8.0)[:, None])
+    assert (tokens.substitute(0, 1, 2).tolist(), tokens.coverage(0, 2)) == ([7, 5, 3, 3], 0.5)
+    assert tokens.code_distances(tokens.flat[:1], tokens.flat).tolist() == [[0, 4.5, 1]]
+    assert mode_pool(np.array([a, b]), 1).ravel().tolist() == [1, 5]

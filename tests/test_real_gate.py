@@ -1,0 +1,102 @@
+"""The gate on damaged and undamaged copies of DINOv2-small, at the default trials. -s prints each comparison."""
+
+from collections import Counter
+
+import pytest
+import torch
+import transformers as tf
+
+from support.project import Project, changes
+
+pytestmark = [pytest.mark.weights, pytest.mark.slow]
+
+MODEL = "facebook/dinov2-small"
+
+
+def colour_blind(model):
+    filters = model.embeddings.patch_embeddings.projection.weight
+    filters.copy_(filters.mean(dim=1, keepdim=True).expand_as(filters))
+
+
+def wiped_positions(model):
+    model.embeddings.position_embeddings.zero_()
+
+
+def new_last_block(model):
+    torch.manual_seed(0)
+    model.encoder.layer[-1] = tf.Dinov2Model(model.config).encoder.layer[-1]
+
+
+def nan_weight(model):
+    model.layernorm.weight[0] = torch.nan
+
+
+def collapsed(model):
+    model.layernorm.weight.zero_()
+
+
+def nearly_collapsed(model):
+    model.layernorm.weight *= 1e-4
+
+
+def shrunk(model):
+    """Above the floor of collapse, but with a small part of the old spread."""
+    model.layernorm.weight *= 1e-2
+
+
+def saved_again(model):
+    pass
+
+
+def rounded_to_float16(model):
+    model.half()
+
+
+@pytest.fixture(scope="module")
+def baseline(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("baseline")).online()
+    project.run(f"--probe-model={MODEL}", "--probe-search=0").expect(0)
+    project.cli("accept", "probe-report/results.json", "base.json").expect(0)
+    return project.path / "base.json"
+
+
+def gate(project, baseline, change, *more):
+    model = tf.AutoModel.from_pretrained(MODEL)
+    with torch.no_grad():
+        change(model)
+    model.save_pretrained(project.path / "copy")
+    tf.AutoImageProcessor.from_pretrained(MODEL, backend="pil").save_pretrained(project.path / "copy")
+    outcome = project.run("--probe-model=./copy", "--probe-search=0", f"--probe-baseline={baseline}", *more)
+    results = project.results()
+    print(f"\n{change.__name__} {more}: {dict(Counter(changes(results).values()))}", results["drift"])
+    for row in results["comparison"]:
+        print("  ", row["probe"], row["change"], row["margin"] or row["reason"])
+    return outcome
+
+
+@pytest.mark.parametrize("damage", [colour_blind, wiped_positions, new_last_block])
+def test_damage_is_caught(project, baseline, damage):
+    gate(project, baseline, damage).expect(1)
+    assert {"regressed", "shifted"} & set(changes(project.results()).values())
+
+
+@pytest.mark.parametrize(
+    ("damage", "phrase"),
+    [
+        (nan_weight, "non-finite output"),
+        (collapsed, "has collapsed"),
+        (nearly_collapsed, "has collapsed"),
+        (shrunk, "nearly collapsed"),
+    ],
+)
+def test_broken_output_is_caught(project, baseline, damage, phrase):
+    gate(project, baseline, damage).expect(1, phrase)
+
+
+@pytest.mark.parametrize(
+    ("change", "more"),
+    [(saved_again, ()), (rounded_to_float16, ()), (saved_again, ("--probe-batch-size=3", "--probe-cache=off"))],
+)
+def test_a_harmless_copy_passes(project, baseline, change, more):
+    gate(project, baseline, change, *more).expect(0)
+    assert list(changes(project.results()).values()) == ["unchanged"] * 8

@@ -1,0 +1,145 @@
+"""The report's formats, and the page in a real browser."""
+
+import csv
+import json
+import shutil
+import xml.etree.ElementTree as xml
+
+import pytest
+from markdown_it import MarkdownIt
+from playwright.sync_api import sync_playwright
+
+from latent_probes import read_results
+from latent_probes.reports import markdown
+from latent_probes.results.storage import to_json
+from support import needs, photos
+from support.project import QUICK, ROOT, Project, toy
+
+NAMES = ["<b>x</b><script>alert(1)</script>", "a|b", "=1+2", "[l](http://x.test) *y* `z`", "@all &amp;"]
+BASELINE = "--probe-baseline=base.json"
+
+
+@pytest.fixture(scope="module")
+def awkward(tmp_path_factory):
+    """A gated run of five encoders, a class and a probe with awkward names."""
+    project = Project(tmp_path_factory.mktemp("awkward"))
+    photos.classes(project.path / "photos"), photos.pairs(project.path / "pairs")
+    (project.path / "photos/red").rename(project.path / "photos/<i>|red")
+    chosen = ["-m", "analogy or photos or pairs", "--probe-photos=photos", "--probe-pairs=+<u>|=pairs"]
+    project.run(*chosen, toy("thumbnails")).expect(0)
+    project.cli("accept", "probe-report/results.json", "base.json").expect(0)
+    project.env["GITHUB_STEP_SUMMARY"] = str(project.write("step.md", "earlier step\n"))
+    models = [toy("noise" if i else "thumbnails", name) for i, name in enumerate(NAMES)]
+    project.run(*chosen, *models, BASELINE, "--probe-show-photos", "--junitxml=junit.xml").expect(1)
+    return project.path
+
+
+def test_names_stay_text_in_markdown(awkward):
+    parser = MarkdownIt("commonmark").enable(["table", "strikethrough"])
+    tokens = parser.parse((awkward / "probe-report/summary.md").read_text())
+    inline = [token.children for token in tokens if token.type == "inline"]
+    assert {child.type for children in inline for child in children} == {"text", "strong_open", "strong_close"}
+    assert {*NAMES, "+<u>|.transfer"} <= {"".join(child.content for child in children) for children in inline}
+
+
+@pytest.mark.parametrize("text", ["_a_ b_c", "1. x", "- x", "a\n# b", "~~a~~", "\\|", "![a](b)", "$x$"])
+def test_escaped_text_renders_as_itself(text):
+    (paragraph,) = [t for t in MarkdownIt().enable("strikethrough").parse(markdown.escape(text)) if t.children]
+    assert [(c.type, c.content) for c in paragraph.children] == [("text", " ".join(text.split()))]
+
+
+def test_names_stay_text_in_csv(awkward):
+    rows = list(csv.DictReader((awkward / "probe-report/matrix.csv").read_text().splitlines()))
+    assert {row["encoder"] for row in rows} == {"'" * (name[0] in "=@") + name for name in NAMES}
+    assert "'+<u>|.transfer" in {row["probe"] for row in rows} and len(rows) == 20
+
+
+def test_the_summary_is_appended_to_githubs(awkward):
+    assert (awkward / "step.md").read_text() == "earlier step\n\n" + (awkward / "probe-report/summary.md").read_text()
+
+
+def test_scores_are_properties_in_junit_xml(awkward):
+    cases = xml.parse(awkward / "junit.xml").iter("testcase")
+    rows = [{p.get("name"): p.get("value") for p in case.iter("property")} for case in cases]
+    assert {(row["probe"], row["encoder"]): float(row["score"]) for row in rows if row} == {
+        (r.probe, r.encoder): r.score for r in read_results(awkward / "probe-report/results.json").results
+    }
+
+
+def test_saved_results_render_to_the_same_report(awkward, project):
+    project.cli("report", awkward / "probe-report/results.json", "-o", "again").expect(0)
+    for name in ("index.html", "summary.md", "matrix.csv", "results.json"):
+        assert (project.path / "again" / name).read_text() == (awkward / "probe-report" / name).read_text()
+
+
+@pytest.mark.parametrize("file", sorted((ROOT / "tests/formats").glob("*.json")), ids=lambda file: file.name)
+def test_every_released_format_opens_whole(file, project):
+    def within(old, new):
+        if isinstance(old, dict):
+            return all(key in new and within(value, new[key]) for key, value in old.items())
+        return len(old) == len(new) and all(map(within, old, new)) if isinstance(old, list) else old == new
+
+    assert within(json.loads(file.read_text()), json.loads(to_json(read_results(file))))
+    project.cli("report", file).expect(0)
+    project.cli("compare", file, file).expect(0)
+
+
+def test_the_workflow_passes_actionlint(project):
+    project.call(needs.program("actionlint"), ROOT / "examples/ci/github-actions.yml").expect(0)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    path = needs.program("chromium", "chromium-browser", "google-chrome")
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=quiet)
+
+
+def check_page(browser, file, tmp_path):
+    """Open a copy that has nothing beside it, at both widths, and walk through it by keyboard."""
+    page, requests, errors = browser.new_page(), [], []
+    page.on("request", lambda request: requests.append(request.url))
+    page.on("console", lambda message: errors.append(message.text))
+    page.on("pageerror", errors.append)
+    page.goto(address := shutil.copyfile(file, tmp_path / "alone.html").as_uri())
+    assert [url for url in requests if not url.startswith("data:")] == [address] and errors == []
+    assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0 && image.alt)")
+    assert page.evaluate("[...document.links].every(a => document.querySelectorAll(a.hash).length == 1)")
+    cells = page.locator(".matrix a.cell").all_inner_texts()
+    assert cells and all(any(character.isalpha() for character in cell) for cell in cells)
+    for width in (1280, 375):
+        page.set_viewport_size({"width": width, "height": 800})
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+    stops = "a[href], summary, .scroll"
+    page.evaluate("() => { window.met = new Set(); addEventListener('focusin', e => met.add(e.target)) }")
+    for _ in range(page.locator(stops).count()):
+        page.keyboard.press("Tab")
+    assert page.evaluate("stops => [...document.querySelectorAll(stops)].every(stop => met.has(stop))", stops)
+    first = page.locator(".matrix a.cell").first
+    first.press("Enter")
+    assert "95% interval" in page.locator(":target").inner_text()
+    return page
+
+
+def test_names_stay_text_in_the_page(browser, awkward, tmp_path):
+    page = check_page(browser, awkward / "probe-report/index.html", tmp_path)
+    assert page.locator(".matrix thead th").all_text_contents() == NAMES
+    assert page.locator("script, i, u").count() == 0 and "<i>|red" in page.locator("body").text_content()
+    assert "REGRESSED" in page.locator("#changes").inner_text()
+
+
+def test_the_page_with_30_encoders(browser, project, tmp_path):
+    project.run(*QUICK, "--probe-trials=2", *(f"--probe-model=step-{i}=pixels" for i in range(30))).expect(0)
+    assert check_page(browser, project.path / "probe-report/index.html", tmp_path).locator("a.cell").count() == 30
+
+
+def test_the_page_with_one_encoder_and_every_figure(browser, project, tmp_path, cifar):
+    project.run("--probe-model=var", "--probe-trials=1", "--probe-search=4", f"--probe-cifar={cifar}").expect(0)
+    page = check_page(browser, project.path / "probe-report/index.html", tmp_path)
+    figures = {"clusters", "analogy", "heatmap", "spatial", "substitution", "pyramid", "counting", "lighting", "trap"}
+    assert {file.stem for file in (project.path / "probe-report/figures").iterdir()} == figures
+    assert page.locator("figure").count() == len(figures)
+    assert "0.703, city night" in page.locator("#claims").inner_text()
+    assert page.locator(".matrix thead th").all_text_contents() == ["var (stand-in)"]
