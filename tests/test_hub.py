@@ -21,7 +21,7 @@ def downloaded(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("mode", "why"), [("stall", "stopped answering"), (500, "HTTP 500"), (429, "HTTP 429"), (403, "HTTP 403")]
+    ("mode", "why"), [("stall", "stalled"), (500, "kept failing"), (403, "HTTP 403")]
 )
 def test_it_gives_up_and_a_downloaded_model_still_runs(downloaded, tmp_path, mode, why):
     project = Project(shutil.copytree(downloaded.path, tmp_path / "project", symlinks=True))

@@ -7,7 +7,7 @@ from latent_probes.measures.tokens import TokenSet, learn_rule, mode_pool
 
 
 def test_margin_and_share_have_no_scale_and_a_tie_is_a_miss():
-    assert margin(1, 3) == margin(0.01, 0.03) == pytest.approx(0.5)
+    assert margin(1, 3) == pytest.approx(margin(0.01, 0.03)) == 0.5
     assert margin(0, 0) == margin(0.5, 0.5 + 1e-7) == share(0, 0) == 0
     assert share(1, 3) == 0.25
     assert not any(contest.hit for contest in grids.retrievals(np.zeros((4, 4))))

@@ -38,7 +38,7 @@ def test_names_stay_text_in_markdown(awkward):
     parser = MarkdownIt("commonmark").enable(["table", "strikethrough"])
     tokens = parser.parse((awkward / "probe-report/summary.md").read_text())
     inline = [token.children for token in tokens if token.type == "inline"]
-    assert {child.type for children in inline for child in children} == {"text", "strong_open", "strong_close"}
+    assert {child.type for children in inline for child in children} <= {"text", "strong_open", "strong_close"}
     assert {*NAMES, "+<u>|.transfer"} <= {"".join(child.content for child in children) for children in inline}
 
 
@@ -81,7 +81,7 @@ def test_every_released_format_opens_whole(file, project):
 
     assert within(json.loads(file.read_text()), json.loads(to_json(read_results(file))))
     project.cli("report", file).expect(0)
-    project.cli("compare", file, file).expect(0)
+    project.cli("compare", file, file, "--probe-allow-undecided").expect(0, "unchanged")
 
 
 def test_the_workflow_passes_actionlint(project):

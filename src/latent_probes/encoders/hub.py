@@ -113,7 +113,7 @@ class Hub:
                 thread.join(0.2)
         if not outcome:
             self._stalled = True
-            raise TimeoutError("the hub stopped answering")
+            raise TimeoutError("the hub stalled or kept failing")  # its client retries a server error in silence
         if isinstance(outcome[0], Exception):
             raise outcome[0]
         return outcome[0]
