@@ -29,7 +29,7 @@ def analogy(panels: Panels, picture: Open) -> Figure:
     first = panels[0][1]
     names, keys = first["names"], first["pictures"]
     figure = Figure((max(7, 2.4 * len(panels)), 5.6), layout="constrained")
-    top, bottom = figure.subfigures(2, 1, height_ratios=[1, 2.1])
+    top, bottom = figure.subfigures(2, 1, squeeze=False, height_ratios=[1, 2.1])[:, 0]
     roles = ["A", "B", "C", "target", "distractor"]
     for axes, role, name, key in zip(top.subplots(1, len(names)), roles, names, keys, strict=False):
         show(axes, picture(key), f"{role}: {name}")
@@ -71,7 +71,7 @@ def spatial(panels: Panels, picture: Open) -> Figure:
     first = panels[0][1]
     photos, short = list(first["matrices"]), ["TL", "TR", "BL", "BR"]
     figure = Figure((max(7, 2.3 * len(panels)), 7), layout="constrained")
-    top, middle, bottom = figure.subfigures(3, 1, height_ratios=[1, 1.5, 1.5])
+    top, middle, bottom = figure.subfigures(3, 1, squeeze=False, height_ratios=[1, 1.5, 1.5])[:, 0]
     for axes, name, key in zip(top.subplots(1, 4), first["quadrants"], first["pictures"], strict=True):
         show(axes, picture(key), name)
     bars, width = middle.subplots(), 0.8 / len(panels)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import zlib
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from latent_probes.encoders.cache import Cache, digest
+from latent_probes.encoders.cache import Cache, code_digest, digest
 from latent_probes.encoders.devices import library_version
 from latent_probes.measures.distances import Array
 from latent_probes.reports.matrix import in_order
@@ -55,7 +54,7 @@ def _draw(name: str, panels: Panels, pictures: dict[str, str]) -> Array:
 
 
 def draw_all(results: Results, store: Cache) -> dict[str, bytes]:
-    code = [zlib.crc32(file.read_bytes()) for file in sorted(Path(__file__).parent.glob("fig*.py"))]
+    code = code_digest(Path(__file__).parent.glob("fig*.py"))
     figures = {}
     for name in CAPTIONS:
         panels = [(results.label(e.encoder), e.data) for e in results.exhibits if e.figure == name][:MOST_ENCODERS]

@@ -68,7 +68,7 @@ def pair_grids(source: Path, *, count: int, seed: int) -> list[Grid]:
     if same := [pair.before for pair in pairs if pair.before.samefile(pair.after)]:
         raise DataError(f"Paired with itself: {listed(same)}. Before and after must be different files.")
     check_headers([file for pair in pairs for file in (pair.before, pair.after)])
-    root = os.path.commonpath([pair.before.absolute().parent for pair in pairs] or ["."])
+    root = os.path.commonpath([pair.before.absolute().parent for pair in pairs] or [Path()])
 
     def order(pair: _Pair) -> tuple[bytes, str]:
         return rank(seed, Path(os.path.relpath(pair.before, root)).as_posix()), pair.after.name

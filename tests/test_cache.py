@@ -32,7 +32,7 @@ def test_a_second_run_needs_no_forward_pass_and_no_torch(project):
     project.cli(*arguments, "--probe-device=cpu").expect(0)
     first = project.results()
     assert 48 < passes(project) <= 100
-    assert not {"torch", "transformers", "sklearn", "matplotlib"} & project.imported(*arguments, "--probe-device=cpu")
+    assert not {"torch", "transformers", "sklearn", "hypothesis"} & project.imported(*arguments, "--probe-device=cpu")
     assert passes(project) == 0 and project.results()["results"] == first["results"]
 
 
@@ -59,6 +59,13 @@ def test_python_models_are_kept_across_runs_only_with_a_fingerprint(images):
         again = load(spec)
         again.embed(images)
         assert (again.forward_passes == 0) == kept
+
+
+def test_a_remembered_search_is_for_one_seed_and_budget_only():
+    for options in [{"search": 8}, {"search": 20}, {"search": 20, "seed": 1}, {"search": 8}]:
+        options |= {"probes": ["spatial.invariance"], "trials": 1}
+        cached, fresh = (evaluate("py:support.faulty:watched", cache=cache, **options) for cache in (None, False))
+        assert cached.searches == fresh.searches
 
 
 def test_non_finite_output_is_never_cached(images):

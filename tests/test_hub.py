@@ -20,9 +20,7 @@ def downloaded(tmp_path_factory):
     return project
 
 
-@pytest.mark.parametrize(
-    ("mode", "why"), [("stall", "stalled"), (500, "kept failing"), (403, "HTTP 403")]
-)
+@pytest.mark.parametrize(("mode", "why"), [("stall", "stalled"), (500, "kept failing"), (403, "HTTP 403")])
 def test_it_gives_up_and_a_downloaded_model_still_runs(downloaded, tmp_path, mode, why):
     project = Project(shutil.copytree(downloaded.path, tmp_path / "project", symlinks=True))
     with mock_hub(project, {}) as hub:

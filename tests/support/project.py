@@ -56,7 +56,7 @@ class Project:
     def __init__(self, path):
         self.path = path
         path.mkdir(parents=True, exist_ok=True)
-        foreign = ("PYTEST_", "LATENT_PROBES_", "GITHUB_", "OMP_NUM_THREADS")
+        foreign = ("PYTEST_", "LATENT_PROBES_", "GITHUB_", "OMP_NUM_THREADS", "PYTHONDONTWRITEBYTECODE")
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
         self.env |= {
             "PYTHONPATH": str(ROOT / "tests"),

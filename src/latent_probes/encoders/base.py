@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from PIL import Image
@@ -66,6 +66,10 @@ class Encoder(ABC):
 
     def prefetch(self, images: Images, *, patches: bool = False) -> None:  # noqa: B027
         """Run these images in full batches now, so that asking for a few at a time costs nothing more."""
+
+    def remember(self, compute: Callable[[], Any], *parts: object) -> Any:
+        """A JSON value that depends only on this encoder's outputs and on `parts`, cached beside them."""
+        return compute()
 
     def release(self) -> None:  # noqa: B027
         """Free the weights. They are loaded again if they are needed."""

@@ -13,7 +13,7 @@ import sqlite3
 import time
 import zlib
 from collections import OrderedDict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -47,6 +47,11 @@ def default_folder() -> Path | None:
 def digest(*parts: object) -> str:
     """A key for plain values."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def code_digest(files: Iterable[Path]) -> str:
+    """A key for source code, so that what it worked out is forgotten when it changes."""
+    return digest([zlib.crc32(file.read_bytes()) for file in sorted(files)])
 
 
 def _checksum(key: str, layout: str, data: bytes) -> int:

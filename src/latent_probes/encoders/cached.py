@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -47,6 +49,9 @@ class CachedEncoder(Encoder):
 
     def prefetch(self, images: Images, *, patches: bool = False) -> None:
         self.engine.prefetch(images, patches)
+
+    def remember(self, compute: Callable[[], Any], *parts: object) -> Any:
+        return self.engine.fact(compute, *parts)
 
     def release(self) -> None:
         self.engine.release()

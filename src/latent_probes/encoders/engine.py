@@ -84,7 +84,7 @@ class Engine:
 
     def describe(self) -> Description:
         if self._description is None:
-            self._description = Description(**self.store.fact(digest(self._key, "description"), self._inspect))
+            self._description = Description(**self.fact(self._inspect, "description"))
         return self._description
 
     def _inspect(self) -> dict[str, Any]:
@@ -95,6 +95,9 @@ class Engine:
         require_spread(self.spec, np.array(outputs["vector"]))
         self._keep([pixel_digest(anchor) for anchor in anchors], outputs)
         return asdict(self.backend.describe()) | {"outputs": sorted(outputs)}
+
+    def fact(self, compute: Callable[[], Any], *parts: object) -> Any:
+        return self.store.fact(digest(self._key, *parts), compute)
 
     def memo(self, compute: Callable[[Any], Array], *parts: object) -> Array:
         """Something else that the backend can work out, cached under `parts`."""
@@ -130,7 +133,8 @@ class Engine:
         return f"{self._key}/{pixels}/{kind}"
 
     def _compute(self, missing: dict[str, Image.Image], kind: str) -> dict[str, Array]:
-        digests, fresh = list(missing), {}
+        digests = list(missing)
+        fresh: dict[str, Array] = {}
         for start, outputs in self._batches(list(missing.values()), kind == "patches") if missing else ():
             done = digests[start : start + len(outputs["vector"])]
             self._keep(done, outputs)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -34,6 +36,9 @@ class StandIn(Tokenizer):
 
     def describe(self) -> Description:
         return Description("tokens", f"k-means, K = {CODES}, on 14×14 RGB patches", scales=list(SCALES))
+
+    def remember(self, compute: Callable[[], Any], *parts: object) -> Any:
+        return self._store.fact(digest(self.fingerprint, *parts), compute)
 
     def tokenize(self, images: Images) -> TokenSet:
         viewed = checked(images)

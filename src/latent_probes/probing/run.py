@@ -14,6 +14,7 @@ from latent_probes.probing.catalogue import Probe, own_data_probes
 from latent_probes.probing.evidence import Evidence
 from latent_probes.probing.lineup import LineUp
 from latent_probes.probing.scoring import score
+from latent_probes.probing.search import search
 from latent_probes.results.baseline import counterpart
 from latent_probes.results.model import (
     EncoderInfo,
@@ -133,13 +134,8 @@ class Run:
             found.comparison.append(self.gate.missing(old, name, reason))
 
     def search(self, probe: Probe, name: str, found: Findings) -> SearchResult:
-        from latent_probes.probing.search import search
-
-        assert probe.strategy is not None
         settings = self.settings
-        outcome = search(
-            probe.strategy(), probe.method, self.lineup.get(name), budget=settings.search, seed=settings.seed
-        )
+        outcome = search(probe, self.lineup.get(name), budget=settings.search, seed=settings.seed)
         result = SearchResult(probe=probe.id, encoder=name, images=outcome.images, exhausted=outcome.exhausted)
         if outcome.failure:
             grid, scored = outcome.failure

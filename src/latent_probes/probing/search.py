@@ -1,19 +1,22 @@
-"""The Hypothesis search for the simplest failing trial. Its budget counts images, so it ignores the cache."""
+"""The Hypothesis search for the simplest failing trial. Its budget counts images, cached or not."""
 
 from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
 from random import Random
 from typing import Any
 
-from hypothesis import HealthCheck, Phase, Verbosity, find, settings
-from hypothesis.errors import NoSuchExample
-
+from latent_probes import measures, probing, stimuli
 from latent_probes.encoders.base import Encoder
+from latent_probes.encoders.cache import code_digest
+from latent_probes.encoders.devices import library_version
 from latent_probes.errors import ProbeError
+from latent_probes.probing.catalogue import BUILT_IN, Probe
 from latent_probes.probing.methods import Method, Scored
-from latent_probes.stimuli.trials import Grid, Stimulus
+from latent_probes.stimuli.trials import Grid, Stimulus, grid_from_json, grid_to_json
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,37 @@ class Found:
     failure: tuple[Grid, Scored] | None
 
 
-def search(strategy: Any, method: Method, encoder: Encoder, *, budget: int, seed: int) -> Found:
+@cache
+def _code() -> list[str | None]:
+    folders = [Path(package.__path__[0]) for package in (measures, probing, stimuli)]
+    files = [file for folder in folders for file in folder.glob("*.py")]
+    return [code_digest(files), *map(library_version, ("hypothesis", "numpy", "pillow"))]
+
+
+def search(probe: Probe, encoder: Encoder, *, budget: int, seed: int) -> Found:
+    """Where a built-in search ended is remembered, so that a warm run need not import Hypothesis."""
+
+    def afresh() -> Found:
+        assert probe.strategy is not None
+        return _search(probe.strategy(), probe.method, encoder, budget, seed)
+
+    def ending() -> list[Any]:
+        found = afresh()
+        return [found.images, found.exhausted, found.failure and grid_to_json(found.failure[0])]
+
+    if BUILT_IN.get(probe.id) is not probe:
+        return afresh()
+    images, exhausted, saved = encoder.remember(ending, "search", probe.id, budget, seed, _code())
+    if saved is None:
+        return Found(images, exhausted, None)
+    grid = grid_from_json(saved)
+    return Found(images, exhausted, (grid, probe.method(encoder, grid, [scene.draw() for scene in grid.stimuli])))
+
+
+def _search(strategy: Any, method: Method, encoder: Encoder, budget: int, seed: int) -> Found:
+    from hypothesis import HealthCheck, Phase, Verbosity, find, settings
+    from hypothesis.errors import NoSuchExample
+
     tried: set[Stimulus] = set()
     answers: dict[Grid, Scored] = {}
     raised: list[Exception] = []

@@ -61,7 +61,7 @@ def pack_linear_layers(tower: nn.Module) -> None:
 
 
 @contextmanager
-def class_token_only(block: nn.Module) -> Iterator[None]:
+def class_token_only(block: Any) -> Iterator[None]:
     """Within this block, compute queries, the attention output and the MLP for the first token alone.
 
     Its result is broadcast over the others, so only the first token is right afterwards.
