@@ -49,7 +49,7 @@ def test_an_unrelated_run(project, in_turn, figure):
     enabled, disabled = in_turn(
         lambda: project.python("-m", "pytest").expect(0, "latent-probes-"),
         lambda: project.python("-m", "pytest", "-p", "no:latent_probes.plugin").expect(0),
-        rounds=101,
+        rounds=61,
     )
     more = [1000 * (a - b) for a, b in zip(enabled, disabled, strict=True)]
     figure("An unrelated run, milliseconds more", more, most=30, note=f"It takes {median(disabled):.2f} s without.")

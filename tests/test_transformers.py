@@ -11,6 +11,7 @@ from PIL import Image
 from safetensors.torch import save_file
 
 from latent_probes import ProbeError, load
+from latent_probes.encoders.backends import hugging_face
 from latent_probes.encoders.backends.speed import PackedLinear
 from support import tiny
 
@@ -93,7 +94,16 @@ def test_torchs_settings_are_restored(tmp_path, images, request):
     tower.register_forward_hook(lambda *_: seen.add(torch.backends.cuda.matmul.fp32_precision))
     encoder.embed(images)
     assert seen == {"ieee"} and torch.backends.cuda.matmul.fp32_precision == "tf32"
-    assert any(isinstance(module, PackedLinear) for module in tower.modules()) == torch.backends.mkldnn.is_available()
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch was built without oneDNN")
+@pytest.mark.parametrize("packed", [True, False])
+@pytest.mark.parametrize("name", ["vit", "dinov2", "clip", "siglip"])
+def test_packing_leaves_the_vectors_as_they_are(name, packed, tmp_path, images, monkeypatch):
+    monkeypatch.setattr(hugging_face, "packing_pays", lambda: packed)
+    encoder = load(tiny.save(model := tiny.build(name), tmp_path / "m"), device="cpu")
+    np.testing.assert_allclose(encoder.embed(images), tiny.own_vectors(name, model, images), atol=1e-5)
+    assert any(isinstance(module, PackedLinear) for module in encoder.engine.backend.tower.modules()) == packed
 
 
 def test_images_of_one_content_and_two_shapes_are_cached_apart(tmp_path):

@@ -13,7 +13,7 @@ from transformers.utils import logging
 
 from latent_probes.encoders.backends import weights
 from latent_probes.encoders.backends.runtime import Tensors, choose_readout, place
-from latent_probes.encoders.backends.speed import PLAIN_TRANSFORMERS, pack_linear_layers
+from latent_probes.encoders.backends.speed import PLAIN_TRANSFORMERS, pack_linear_layers, packing_pays
 from latent_probes.encoders.backends.towers import TowerBackend, image_tower, usual_readouts
 from latent_probes.encoders.engine import Options
 from latent_probes.encoders.sources import Source, read_json
@@ -123,6 +123,6 @@ def build(source: Source, options: Options) -> TowerBackend:
     plain = tower.config.model_type in PLAIN_TRANSFORMERS
     backend = TowerBackend(spec, place(model, options), processor, options, shortcuts=plain)
     backend.description.notes += weights.unused_note(info["unexpected_keys"])
-    if plain and (options.device, options.dtype) == ("cpu", "float32"):
+    if plain and (options.device, options.dtype) == ("cpu", "float32") and packing_pays():
         pack_linear_layers(tower)
     return backend

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -66,8 +67,8 @@ def choose_readout(spec: str, asked: str | None, available: Sequence[str]) -> st
 
 def _batch_size(device: torch.device, model: torch.nn.Module) -> int:
     """On a card, what fits if an image needs half of what the weights do. It is halved if that is wrong."""
-    if device.type != "cuda":
-        return 8 if device.type == "cpu" else 32
+    if device.type != "cuda":  # on a CPU, small batches keep their activations in memory that is already mapped
+        return int(np.clip(2 * (os.cpu_count() or 1), 4, 16)) if device.type == "cpu" else 32
     weights = sum(p.numel() * p.element_size() for p in model.parameters())
     return int(np.clip(torch.cuda.mem_get_info(device)[0] // max(weights // 2, 1), 1, 128))
 

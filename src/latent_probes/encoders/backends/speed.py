@@ -27,6 +27,14 @@ class PackedLinear(nn.Module):
         return torch.ops.mkldnn._linear_pointwise(x, self.packed, self.bias, *self.activation)
 
 
+def packing_pays() -> bool:
+    """With AVX2 alone, oneDNN is a tenth slower than torch's usual product.
+
+    Timing both here would let the last digits vary from run to run, so the instruction set decides.
+    """
+    return torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
 def _can_pack() -> bool:
     """The operators are torch's private ones, so they are tried before they are trusted."""
     linear, x = nn.Linear(16, 16), torch.ones(2, 3, 16)
