@@ -43,6 +43,8 @@ def test_an_unrelated_project_notices_nothing(project):
         (["--probe-cifar", "nowhere"], "nowhere does not exist"),
         (["--probe-require", "analogy.color"], "Did you mean 'analogy.colour'?"),
         (["--probe-require", "hue.transfer"], "hue.transfer is required, but not selected"),
+        (["--probe-baseline", ""], "--probe-baseline was given an empty value"),
+        (["--probe-require="], "--probe-require was given an empty value"),
         (["-o", "probe_seed=x"], "probe_seed"),
         (["-m", "analogie"], "No probe matches 'analogie'"),
     ],

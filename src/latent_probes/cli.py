@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import io
 import sys
 from collections.abc import Callable, Sequence
 from importlib import import_module
@@ -69,6 +70,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if arguments[:1] == ["run"] and not {"-h", "--help"} & set(arguments):
         return _run(arguments[1:])
     given = _parser().parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name may not fit the terminal's encoding
     try:
         return getattr(import_module("latent_probes.commands"), f"{given.command}_command")(given)
     except ProbeError as error:

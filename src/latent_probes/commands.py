@@ -34,12 +34,13 @@ def _from_project(arguments: Namespace, read: Callable[[Given], T]) -> T:
 
     from latent_probes.session.start import given_to
 
-    found: list[Given] = []
+    flags = {name: getattr(arguments, f"probe_{name}", None) for name in OPTIONS}
+    found: list[pytest.Config] = []
 
     class Reader:
         @pytest.hookimpl(tryfirst=True)
         def pytest_cmdline_main(self, config: pytest.Config) -> int:
-            found.append(given_to(config, {name: getattr(arguments, f"probe_{name}", None) for name in OPTIONS}))
+            found.append(config)
             return 0
 
     chosen = ["-c", arguments.config] if arguments.config else []
@@ -48,7 +49,7 @@ def _from_project(arguments: Namespace, read: Callable[[Given], T]) -> T:
     pytest.main(["-p", "latent_probes.plugin", *chosen], plugins=[Reader()])
     if not found:
         raise ProbeError("pytest could not read this project's settings. Fix the error above.")
-    return read(found[0])
+    return read(given_to(found[0], flags))
 
 
 def _show(lines: list[str]) -> None:

@@ -70,6 +70,9 @@ class Given:
         ini_folder: Path | None = None,
     ) -> None:
         self.flags, self.cwd, self._ini, self.ini_folder = flags, cwd, ini, ini_folder or cwd
+        for name, value in flags.items():  # an unset shell variable must not turn the gate off
+            if any(isinstance(one, str) and not one.strip() for one in (value if isinstance(value, list) else [value])):
+                raise ProbeError(f"{flag(name)} was given an empty value. Give it one, or leave the option out.")
 
     def ini(self, name: str) -> Any:
         try:
