@@ -129,7 +129,9 @@ def not_run_lines(results: Results) -> list[str]:
 
 def encoder_summary(results: Results, name: str) -> list[str]:
     """A few plain sentences on one encoder."""
-    info, own = results.encoders[name], [result for result in results.results if result.encoder == name]
+    info = results.encoders[name]
+    broken = dict.fromkeys(gap.probe for gap in results.gaps if (gap.encoder, gap.status) == (name, "error"))
+    own = [result for result in results.results if result.encoder == name and result.probe not in broken]
     sentences = (
         [STAND_IN]
         if info.stand_in
@@ -137,6 +139,8 @@ def encoder_summary(results: Results, name: str) -> list[str]:
     )
     if info.status != "ok":
         sentences.append(f"{'It met an error' if info.status == 'error' else 'It was not run'}. {info.reason}")
+    elif broken:
+        sentences.append(f"It met an error in {', '.join(broken)}.")
     for verdict, opening in [
         ("pass", "It passes"),
         ("fail", "It fails"),

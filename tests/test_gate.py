@@ -113,6 +113,12 @@ def test_a_damaged_or_incomparable_baseline_is_refused(project, damage, phrase):
     project.cli("compare", "base.json", "good/results.json").expect(2, phrase)
 
 
+def test_a_pass_that_could_not_be_compared_is_shown_as_an_error(project):
+    edit(project.path / "base.json", lambda data: data["encoders"]["model"].update(readout="cls"))
+    project.run(*QUICK, GOOD, GATED).expect(1, "analogy.colour error 1.00")
+    assert "It passes" not in project.report_text() and "analogy.colour,model,error" in project.report_text()
+
+
 def test_a_truncated_baseline_and_another_seed_are_refused(project):
     project.run(*QUICK, GOOD, GATED, "--probe-seed=0").expect(4, "The baseline has seed 3")
     project.write("base.json", (project.path / "base.json").read_text()[:500])
