@@ -45,7 +45,9 @@ def figure(request, benchmark):
 
     def report(name, values, *, least=None, most=None, note=""):
         middle = median(values)
-        line = f"{name}: {middle:.3g} ({min(values):.3g} to {max(values):.3g}, {len(values)} rounds)"
+        line = f"{name}: {middle:.3g}"
+        if len(values) > 1:
+            line += f" ({min(values):.3g} to {max(values):.3g}, {len(values)} rounds)"
         if least or most:
             met = middle >= least if least else middle <= most
             line += f"; target at {'least' if least else 'most'} {least or most}: {'met' if met else 'MISSED'}"

@@ -31,6 +31,17 @@ def test_against_a_plain_transformers_loop(images, speed_up):
     assert encoder.forward_passes - before == 5 * len(images)
 
 
+def test_where_the_time_goes(images, benchmark, figure):
+    encoder = load(VIT, device="cpu", cache=False)
+    encoder.describe()
+    with torch.profiler.profile() as profile:
+        benchmark.pedantic(lambda: encoder.embed(images[:16]))
+    spent = {event.key: event.self_cpu_time_total for event in profile.key_averages()}
+    for name in sorted(spent, key=spent.get, reverse=True)[:4]:
+        figure(f"ViT-B/16, percent of torch's time in {name}", [100 * spent[name] / sum(spent.values())])
+    assert encoder.forward_passes == 4 + 16
+
+
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_drift_of_half_precision(dtype, benchmark, figure):
     options = {"probes": ["analogy.colour", "spatial.invariance", "lighting.transfer"], "search": 0, "cache": False}

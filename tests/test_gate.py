@@ -68,6 +68,13 @@ def test_compare_is_the_same_gate_under_the_same_settings(project):
     project.run(*TWO, BAD, GATED, "--probe-drift=0.99").expect(1, "has drifted")
 
 
+def test_the_ini_files_baseline_can_be_set_aside(project):
+    project.write("pytest.ini", "[pytest]\nprobe_baseline = base.json\nprobe_drift = 0.9\n")
+    project.run(*QUICK, BAD).expect(1, "has drifted")
+    project.run(*QUICK, BAD, "-o", "probe_baseline=").expect(0)
+    project.run(*QUICK, BAD, "-o", "probe_baseline=", "--probe-drift=0.9").expect(4, "nothing to compare with")
+
+
 def test_accept_takes_one_probe_and_keeps_the_rest(project):
     before = json.loads((project.path / "base.json").read_text())
     project.cli("accept", "bad/results.json", "base.json", "--only", "analogy.colour").expect(0, "Kept")

@@ -195,16 +195,16 @@ def settings_from(given: Given, columns: list[Column] | None = None, baseline: R
         baseline_file=baseline_file,
         policy=policy_from(given),
     )
-    _check_together(settings)
+    _check_together(settings, given)
     return settings
 
 
-def _check_together(settings: Settings) -> None:
+def _check_together(settings: Settings, given: Given) -> None:
     if settings.claims_as and all(column.optional for column in settings.columns):
         raise ProbeError(f"{flag('claims_as')} needs a checkpoint to ask. Give one with {flag('model')}.")
     if settings.baseline:
         require_same_sample(settings.baseline.run, settings.seed, SAMPLER_VERSION)
         for column in settings.columns:
             counterpart(settings.baseline, column.name)
-    elif settings.policy.lowest_cosine is not None and not any(column.sweep for column in settings.columns):
+    elif given.flags.get("drift") is not None and not any(column.sweep for column in settings.columns):
         raise ProbeError(f"{flag('drift')} has nothing to compare with. Give {flag('baseline')} too.")
