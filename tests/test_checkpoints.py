@@ -5,6 +5,7 @@ import os
 import numpy as np
 import pytest
 import torch
+import transformers
 from safetensors.torch import load_file, save_file
 
 from latent_probes import ProbeError, load
@@ -75,6 +76,12 @@ def test_an_adapter_is_merged(name, tmp_path, images):
     vectors = load(f"{base}+{tmp_path / 'adapter'}").embed(images)
     np.testing.assert_allclose(vectors, tiny.own_vectors(name, model, images), atol=1e-5)
     assert not np.allclose(vectors, load(base).embed(images), atol=1e-3)
+
+
+def test_an_adapter_that_names_its_base_needs_no_more(base, tmp_path, images):
+    lora("dinov2", model := transformers.AutoModel.from_pretrained(base)).save_pretrained(tmp_path / "adapter")
+    expected = tiny.own_vectors("dinov2", model, images)
+    np.testing.assert_allclose(load(tmp_path / "adapter").embed(images), expected, atol=1e-5)
 
 
 def test_an_adapter_that_matches_nothing_is_an_error(base, tmp_path, images):
