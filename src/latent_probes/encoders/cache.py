@@ -116,10 +116,6 @@ class Cache:
             self.put({key: (found := compute())})
         return found
 
-    def get_fact(self, key: str) -> Any:
-        found = self.get(key)
-        return None if found is None else json.loads(found.tobytes())
-
     def fact(self, key: str, compute: Callable[[], Any]) -> Any:
         """A cached value that JSON can hold."""
         return json.loads(self.array(key, lambda: np.frombuffer(json.dumps(compute()).encode(), "u1")).tobytes())
