@@ -9,10 +9,10 @@ from latent_probes.measures import Invariance, NearestNeighbour, Transfer
 from latent_probes.measures.confounding import Robustness
 from latent_probes.measures.retrieval import ChangedRetrieval, OldGallery, Retrieval
 from latent_probes.measures.zero_shot import ZeroShot
+from latent_probes.options.settings import Settings
 from latent_probes.probe import FromFiles, FromGallery, OwnData
 from latent_probes.runner.own_photos import OwnPhotos
 from latent_probes.session.recorder import Recorder
-from latent_probes.settings import Settings
 from latent_probes.stimuli.galleries import pair_gallery
 from latent_probes.stimuli.pairs import pair_grids
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 from latent_probes.errors import listed
-from latent_probes.reports import changes, depth, encoders, head_to_head, photos
+from latent_probes.reports import abilities, depth, gate_advice, head_to_head, photos
 from latent_probes.results.model import Results
 
 
 @dataclass(frozen=True)
-class Opening:
+class Summary:
     headline: str
     sentences: list[str]
     tone: Literal["good", "bad", "plain"]
@@ -58,22 +58,22 @@ def _claims(results: Results) -> list[str]:
 
 def _findings(results: Results) -> list[str]:
     """Which encoder leads, or what the only one can do."""
-    measured = [name for name in encoders.standalone(results) if any(r.encoder == name for r in results.results)]
+    measured = [name for name in abilities.standalone(results) if any(r.encoder == name for r in results.results)]
     if len(measured) > 1:
         return head_to_head.summary(results)
     if measured and not results.comparison:
-        return [encoders.tally(results, measured[0]), *encoders.abilities(results, measured[0], most=3)]
+        return [abilities.tally(results, measured[0]), *abilities.abilities(results, measured[0], most=3)]
     return []
 
 
-def opening(results: Results) -> Opening:
+def opening(results: Results) -> Summary:
     said = verdict(results)
-    sentences = [line for sweep in results.sweeps for line in changes.sweep_answer(results, sweep)]
+    sentences = [line for sweep in results.sweeps for line in gate_advice.sweep_answer(results, sweep)]
     if said and not any(sweep.goal for sweep in results.sweeps):
         sentences.insert(0, said)
     elif said:  # the step to ship leads
         sentences.append(f"{said[:-1]} for the run as a whole.")
-    sentences += _trouble(results) + changes.gate_answer(results) + _findings(results)
+    sentences += _trouble(results) + gate_advice.gate_answer(results) + _findings(results)
     sentences += photos.opening(results) + depth.opening(results)
     if not results.comparison:
         sentences += _claims(results)
@@ -81,5 +81,5 @@ def opening(results: Results) -> Opening:
         sentences.append("To gate later checkpoints against this one, keep these results with latent-probes accept.")
     headline, *rest = sentences or ["No probe was scored."]
     if headline != said:
-        return Opening(headline, rest, "plain")
-    return Opening(headline, rest, "good" if results.passed else "bad")
+        return Summary(headline, rest, "plain")
+    return Summary(headline, rest, "good" if results.passed else "bad")

@@ -9,7 +9,7 @@ from pathlib import Path
 from latent_probes.encoders.cache import Cache
 from latent_probes.errors import ProbeError, one_line
 from latent_probes.reports import html, markdown, spreadsheet
-from latent_probes.reports.gallery import CAPTIONS, draw_all
+from latent_probes.reports.figure_set import CAPTIONS, draw_all
 from latent_probes.results.model import Results
 from latent_probes.results.storage import write_atomically, write_results
 

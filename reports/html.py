@@ -6,8 +6,8 @@ import base64
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from latent_probes.reports import answer, changes, depth, encoders, head_to_head, photos, wording
-from latent_probes.reports.gallery import CAPTIONS, MOST_ENCODERS, PLOTS
+from latent_probes.reports import abilities, answer, depth, gate_advice, head_to_head, photos, wording
+from latent_probes.reports.figure_set import CAPTIONS, MOST_ENCODERS, PLOTS
 from latent_probes.results import phrases
 from latent_probes.results.matrix import sections
 from latent_probes.results.model import Results
@@ -41,11 +41,11 @@ def render(results: Results, figures: dict[str, bytes]) -> str:
         signs=_SIGNS,
         opening=answer.opening(results),
         study_figures=[name for name in figures if name not in PLOTS],
-        standings=head_to_head.standings(results) if len(encoders.standalone(results)) > 1 else [],
+        standings=head_to_head.standings(results) if len(abilities.standalone(results)) > 1 else [],
         changed=[c for part in parts for c in part.cells if c.comparison and c.flag != "unchanged"],
         courses=depth.courses(results),
-        changes=changes,
-        encoders=encoders,
+        changes=gate_advice,
+        encoders=abilities,
         head_to_head=head_to_head,
         photos=photos,
         words=wording,

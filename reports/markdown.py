@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from latent_probes.reports import answer, head_to_head, photos, wording
-from latent_probes.reports.encoders import standalone
+from latent_probes.reports.abilities import standalone
 from latent_probes.results.matrix import Cell, sections
 from latent_probes.results.model import Results
 

@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Callable, Iterable
 
 from latent_probes.reports import answer, photos, wording
-from latent_probes.reports.changes import drift_lines
+from latent_probes.reports.gate_advice import drift_lines
 from latent_probes.reports.head_to_head import METHOD, lead_line, level_line, standings, summary
 from latent_probes.results.matrix import Cell, Section, sections
 from latent_probes.results.model import Results

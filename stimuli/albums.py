@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 from latent_probes.errors import DataError, did_you_mean, listed
 from latent_probes.stimuli.folders import check_headers, images_under, listed_files, loose_images, rank, subfolders
 from latent_probes.stimuli.images import Digests, Photo, Picture
-from latent_probes.stimuli.in_memory import Records
+from latent_probes.stimuli.photo_rows import Records
 from latent_probes.stimuli.splits import split_folders
 from latent_probes.stimuli.tables import Table, folded, heading_key, one_spelling, read_table
 

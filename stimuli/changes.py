@@ -30,7 +30,7 @@ class Particulars:
 
 
 @dataclass(frozen=True)
-class Kind:
+class ChangeKind:
     alter: Callable[[Image.Image, float, Particulars], Image.Image]
     default: float
     #: A level lies above the first and not above the second. None if there is no level.
@@ -97,15 +97,15 @@ def _word(image: Image.Image, level: float, particulars: Particulars) -> Image.I
 
 
 KINDS = {
-    "blur": Kind(_blur, 0.02, (0, 0.5), "blurred by a radius of {} of its short side", "blurred"),
-    "jpeg": Kind(_jpeg, 10, (0, 100), "compressed to JPEG quality {}", "compressed"),
-    "noise": Kind(_noise, 0.1, (0, 1), "under noise of {} of the range from black to white", "noisy"),
-    "grey": Kind(_grey, 1, (0, 1), "with a share of {} of its colour taken out", "grey"),
-    "dark": Kind(_dark, 0.25, (0, 0.99), "darkened to {} of its brightness", "dark"),
-    "crop": Kind(_crop, 0.6, (0, 0.99), "cropped to the middle {} of each side", "cropped"),
-    "flip": Kind(_flip, 1, None, "mirrored left to right", "mirrored"),
-    "rotate": Kind(_rotate, 30, (0, 359), "turned anticlockwise by {} degrees", "turned"),
-    "word": Kind(_word, 0.12, (0, 0.3), "with a word on it, up to {} of its short side high", "written-on"),
+    "blur": ChangeKind(_blur, 0.02, (0, 0.5), "blurred by a radius of {} of its short side", "blurred"),
+    "jpeg": ChangeKind(_jpeg, 10, (0, 100), "compressed to JPEG quality {}", "compressed"),
+    "noise": ChangeKind(_noise, 0.1, (0, 1), "under noise of {} of the range from black to white", "noisy"),
+    "grey": ChangeKind(_grey, 1, (0, 1), "with a share of {} of its colour taken out", "grey"),
+    "dark": ChangeKind(_dark, 0.25, (0, 0.99), "darkened to {} of its brightness", "dark"),
+    "crop": ChangeKind(_crop, 0.6, (0, 0.99), "cropped to the middle {} of each side", "cropped"),
+    "flip": ChangeKind(_flip, 1, None, "mirrored left to right", "mirrored"),
+    "rotate": ChangeKind(_rotate, 30, (0, 359), "turned anticlockwise by {} degrees", "turned"),
+    "word": ChangeKind(_word, 0.12, (0, 0.3), "with a word on it, up to {} of its short side high", "written-on"),
 }
 
 

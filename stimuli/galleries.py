@@ -10,8 +10,8 @@ from functools import cached_property
 from pathlib import Path
 
 from latent_probes.errors import DataError, listed
+from latent_probes.numerics.ranks import AnswerKey
 from latent_probes.numerics.rates import Units
-from latent_probes.numerics.retrieval import AnswerKey
 from latent_probes.numerics.robustness import Confounder
 from latent_probes.stimuli.albums import Album, Entry, shuffled
 from latent_probes.stimuli.changes import Particulars, as_word

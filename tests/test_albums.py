@@ -10,9 +10,9 @@ from PIL import Image
 
 from latent_probes import ProbeError
 from latent_probes.stimuli.albums import read_album
+from latent_probes.stimuli.episodes import cut_episodes
 from latent_probes.stimuli.galleries import pair_gallery, photo_gallery
 from latent_probes.stimuli.pairs import pair_grids
-from latent_probes.stimuli.photos import cut_episodes
 from support import photos
 
 

@@ -5,7 +5,8 @@ import shutil
 
 import pytest
 
-from latent_probes import ProbeError, evaluate, limits, read_results
+from latent_probes import ProbeError, evaluate, read_results
+from latent_probes.common import limits
 from support import photos, toys
 from support.project import QUICK, ROOT, Project, changes, toy
 

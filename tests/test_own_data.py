@@ -7,10 +7,10 @@ from PIL import Image
 
 from latent_probes import ProbeError, evaluate
 from latent_probes.stimuli.albums import read_album
+from latent_probes.stimuli.episodes import cut_episodes, photo_episodes
 from latent_probes.stimuli.galleries import photo_gallery
 from latent_probes.stimuli.images import Digests
 from latent_probes.stimuli.pairs import pair_grids
-from latent_probes.stimuli.photos import cut_episodes, photo_episodes
 from support import photos, toys
 from support.project import changes, toy
 

@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 from sklearn.metrics import average_precision_score
 
-from latent_probes.numerics import retrieval
+from latent_probes.numerics import ranks
 from latent_probes.numerics.distances import euclidean, margin, unit
+from latent_probes.numerics.ranks import AnswerKey, retrieve
 from latent_probes.numerics.rates import Units, bar_over, paired_loss, pooled, worst_gap
-from latent_probes.numerics.retrieval import AnswerKey, retrieve
 from latent_probes.numerics.robustness import Confounder, neighbourhoods
 
 
@@ -25,7 +25,7 @@ def cloud(seed, count=120, classes=4, sites=3, by_label=1.0, by_site=0.7, group_
 
 @pytest.mark.parametrize("group_size", [1, 5])
 def test_blocks_agree_with_the_full_matrix_and_scikit_learn(group_size, monkeypatch):
-    monkeypatch.setattr(retrieval, "BLOCK", 7 * 120)
+    monkeypatch.setattr(ranks, "BLOCK", 7 * 120)
     vectors, labels, _, key = cloud(0, group_size=group_size)
     found = retrieve(vectors, vectors, key)
     for i, row in enumerate(euclidean(vectors, vectors)):
@@ -54,7 +54,7 @@ def test_distances_too_small_for_a_cosine_are_told_apart():
 
 
 def test_no_full_matrix_is_held(monkeypatch):
-    monkeypatch.setattr(retrieval, "BLOCK", 100_000)
+    monkeypatch.setattr(ranks, "BLOCK", 100_000)
     vectors, _, _, key = cloud(0, count=2000)
     tracemalloc.start()
     retrieve(vectors, vectors, key)
@@ -113,7 +113,7 @@ def test_recalls_interval_covers_the_truth_for_its_gallery(units, largest):
         queries = unit(points[groups] + 0.2 * rng.normal(size=(len(groups), 16)))
         key = AnswerKey(labels[groups], labels[1000:], groups, range(1000, 1100))
         hits = retrieve(queries, unit(points[1000:]), key).recall()
-        places = retrieval.members(groups)
+        places = ranks.members(groups)
         for _ in range(400):
             drawn = [places[group] for group in rng.integers(1000, size=units)]
             numbers = np.repeat(np.arange(units), [len(group) for group in drawn])

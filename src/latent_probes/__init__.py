@@ -8,7 +8,7 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from latent_probes.version import __version__
+from latent_probes.common.version import __version__
 
 if TYPE_CHECKING:
     from latent_probes.api import evaluate

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import random
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -13,8 +13,6 @@ from typing import Any
 
 import numpy as np
 
-from latent_probes.arguments import flags_from, probes_from, wrong_type
-from latent_probes.columns import Column
 from latent_probes.encoders.base import Encoder
 from latent_probes.encoders.cache import Cache
 from latent_probes.encoders.cached import CachedEncoder
@@ -23,17 +21,19 @@ from latent_probes.encoders.engine import Engine
 from latent_probes.encoders.spec import LINE_UP
 from latent_probes.errors import NotApplicableError, ProbeError, did_you_mean
 from latent_probes.gate.judge import require_compared
+from latent_probes.options.columns import Column
+from latent_probes.options.given import RawOptions
+from latent_probes.options.keywords import flags_from, wrong_type
+from latent_probes.options.settings import settings_from
 from latent_probes.probe import Probe
-from latent_probes.raw_options import RawOptions
 from latent_probes.results.baseline import require_whole
 from latent_probes.results.merge import absorb
 from latent_probes.results.model import Results, Selection
 from latent_probes.results.records import Findings
-from latent_probes.runner.blocks import add_block_columns
+from latent_probes.runner.block_columns import add_block_columns
 from latent_probes.runner.catalogue import Catalogue
 from latent_probes.runner.plan import LOST, Plan, Task, checked_plan, lost_probes
 from latent_probes.runner.runner import Runner
-from latent_probes.settings import settings_from
 
 
 def evaluate(
@@ -57,7 +57,7 @@ def evaluate(
         raise wrong_type("baseline", "a path or an earlier call's results", baseline)
     if processor is not None and not callable(processor):
         raise wrong_type("processor", "an image processor or a transform", processor)
-    asked = None if probes is None else probes_from(probes)
+    asked = None if probes is None else _probes_from(probes)
     spec = os.fspath(model) if isinstance(model, str | os.PathLike) else None
     flags = flags_from(options) | {"baseline": None if isinstance(baseline, Results) else baseline}
     if spec is not None:
@@ -71,6 +71,15 @@ def evaluate(
         if spec is None:
             _adopt(runner, column, model, processor)
         return _run(runner, *_plan(runner, asked))
+
+
+def _probes_from(probes: object) -> list[str | Probe]:
+    many = isinstance(probes, Iterable) and not isinstance(probes, str | bytes)
+    given: list[Any] = list(probes) if many else [probes]  # type: ignore[call-overload]
+    for probe in given:
+        if not isinstance(probe, str | Probe):
+            raise wrong_type("probes", "a list of probe ids or Probe values", probe)
+    return given
 
 
 def _adopt(runner: Runner, column: Column, model: Any, processor: Any) -> None:

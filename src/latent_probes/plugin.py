@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from latent_probes.options import MARKERS, OPTIONS, add_flag
+from latent_probes.options.declarations import MARKERS, OPTIONS, add_flag
 from latent_probes.session.ini import KEYS, any_is_set
 from latent_probes.session.names import PAYLOAD, REPORTER, SESSION_FIXTURE
 

@@ -12,9 +12,9 @@ from typing import Any, Literal, TypeVar
 
 from latent_probes.errors import ProbeError
 from latent_probes.gate.demands import word_of
-from latent_probes.measures.base import Measure
+from latent_probes.measures.measure import Measure
+from latent_probes.options.settings import Settings
 from latent_probes.results.records import ClaimResult, ClaimStatus
-from latent_probes.settings import Settings
 from latent_probes.stimuli.galleries import Gallery
 from latent_probes.stimuli.sampler import Sampler
 from latent_probes.stimuli.trials import Trial

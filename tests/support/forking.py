@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(["asyncio", "pytest", "latent_probes.api", "latent_probes.commands"])
+_context.set_forkserver_preload(["asyncio", "pytest", "latent_probes.api", "latent_probes.cli.commands"])
 
 
 def _main(arguments, folder, environment, output):

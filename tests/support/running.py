@@ -6,6 +6,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from latent_probes.common.progress import chunks
 from latent_probes.encoders.backends.in_memory import wrap
 from latent_probes.encoders.cache import Cache
 from latent_probes.encoders.cached import CachedEncoder
@@ -13,7 +14,6 @@ from latent_probes.encoders.engine import Engine, Options
 from latent_probes.encoders.hub import Hub
 from latent_probes.encoders.loading import open_encoder
 from latent_probes.encoders.spec import parse
-from latent_probes.progress import chunks
 from support import tiny
 
 

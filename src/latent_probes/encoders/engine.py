@@ -13,13 +13,13 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 from PIL import Image
 
+from latent_probes.common.progress import ahead, chunks
 from latent_probes.encoders.base import Description, Images, checked, require_finite, require_spread
 from latent_probes.encoders.cache import Cache, digest
 from latent_probes.encoders.spec import LLM_INPUT, READOUTS
 from latent_probes.encoders.texts import EmbedTexts
 from latent_probes.errors import EncoderError, NotApplicableError, ProbeError, one_line
 from latent_probes.numerics.distances import Array, unit
-from latent_probes.progress import ahead, chunks
 from latent_probes.stimuli.images import pixel_digest
 from latent_probes.stimuli.study import ANCHORS
 

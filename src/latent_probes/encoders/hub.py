@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from latent_probes.common.progress import progress_bar
 from latent_probes.errors import ProbeError, UnavailableError, one_line
-from latent_probes.progress import progress_bar
 
 #: Picks the files that are needed from a repository's listing, or raises `MissingFileError`.
 Chooser = Callable[[list[str]], list[str]]

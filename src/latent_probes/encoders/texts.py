@@ -9,11 +9,11 @@ from typing import TypeAlias
 
 import numpy as np
 
+from latent_probes.common.progress import chunks
 from latent_probes.encoders.base import require_finite
 from latent_probes.encoders.cache import Cache, digest
 from latent_probes.errors import EncoderError, NotApplicableError, ProbeError, one_line
 from latent_probes.numerics.distances import Array, unit
-from latent_probes.progress import chunks
 
 EmbedTexts: TypeAlias = Callable[[list[str]], Array]
 

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from latent_probes.errors import IncomparableError
 from latent_probes.gate.policy import Direction, Policy
 from latent_probes.numerics.stats import mean_interval, trials_to_narrow
-from latent_probes.results.records import Change, Comparison, Difference, ProbeResult, TrialValues
+from latent_probes.results.records import Comparison, Difference, Outcome, ProbeResult, TrialValues
 
 #: The chance of any false alarm in a whole run.
 ALPHA = 0.05
@@ -64,7 +64,7 @@ class PairedTrials:
 
 
 class Ruling(NamedTuple):
-    change: Change
+    change: Outcome
     reason: str = ""
     trials_to_settle: int | None = None
 

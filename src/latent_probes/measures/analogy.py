@@ -7,7 +7,7 @@ from statistics import fmean
 import numpy as np
 
 from latent_probes.encoders.base import Encoder, Images, Tokenizer
-from latent_probes.measures.base import Measure, Scored, hardest, outcome
+from latent_probes.measures.measure import Measure, Scored, hardest, outcome
 from latent_probes.numerics import grids
 from latent_probes.numerics.distances import Array, disagreement, euclidean, unit
 from latent_probes.stimuli.trials import Grid

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
+from latent_probes.common.progress import ahead, chunks, progress_bar
 from latent_probes.encoders.base import Encoder, require_finite
 from latent_probes.encoders.pixels import Pixels
 from latent_probes.numerics.distances import Array, unit
-from latent_probes.progress import ahead, chunks, progress_bar
 from latent_probes.stimuli.albums import Entry
 from latent_probes.stimuli.changes import Change
 from latent_probes.stimuli.galleries import Gallery

@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 
 from latent_probes.encoders.base import Encoder, Images, Tokenizer
 from latent_probes.errors import NotApplicableError, ProbeError
-from latent_probes.measures.base import Measure, Scored
+from latent_probes.measures.measure import Measure, Scored
 from latent_probes.numerics import grids, heat
 from latent_probes.numerics.distances import Array, margin
 from latent_probes.numerics.tokens import TokenSet, apply_rule, learn_rule

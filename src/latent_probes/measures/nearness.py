@@ -6,7 +6,7 @@ from typing import Any
 
 from latent_probes.encoders.base import Encoder, Images
 from latent_probes.errors import ProbeError
-from latent_probes.measures.base import Measure, Scored, distances_between, hardest, outcome
+from latent_probes.measures.measure import Measure, Scored, distances_between, hardest, outcome
 from latent_probes.numerics import grids, neighbours
 from latent_probes.numerics.distances import Array, euclidean, unit
 from latent_probes.stimuli.trials import Episode, Grid, Trial, as_stimulus

@@ -9,8 +9,8 @@ import numpy as np
 
 from latent_probes.measures.whole_gallery import Answers, GalleryMeasure, Searcher
 from latent_probes.numerics.distances import Array
+from latent_probes.numerics.ranks import Retrieved, retrieve
 from latent_probes.numerics.rates import paired_loss
-from latent_probes.numerics.retrieval import Retrieved, retrieve
 from latent_probes.stimuli.albums import Entry
 from latent_probes.stimuli.changes import Change
 from latent_probes.stimuli.galleries import Gallery

@@ -10,8 +10,8 @@ from typing import Any
 from latent_probes.encoders.base import Encoder, Images
 from latent_probes.encoders.stand_in import StandIn
 from latent_probes.errors import DataError, NotApplicableError, ProbeError
-from latent_probes.measures.base import Measure, Scored
 from latent_probes.measures.gallery_vectors import GalleryVectors, Vectors
+from latent_probes.measures.measure import Measure, Scored
 from latent_probes.numerics.distances import Array
 from latent_probes.numerics.rates import Units
 from latent_probes.stimuli.albums import Entry

@@ -9,8 +9,8 @@ import numpy as np
 from latent_probes.encoders.base import require_finite
 from latent_probes.measures.whole_gallery import Answers, GalleryMeasure, Searcher
 from latent_probes.numerics.distances import unit
+from latent_probes.numerics.ranks import AnswerKey, retrieve
 from latent_probes.numerics.rates import Units, group_numbers
-from latent_probes.numerics.retrieval import AnswerKey, retrieve
 from latent_probes.stimuli.albums import Entry
 from latent_probes.stimuli.galleries import Gallery
 

@@ -10,7 +10,7 @@ from statistics import NormalDist
 import numpy as np
 
 from latent_probes.numerics.distances import Array
-from latent_probes.numerics.retrieval import members
+from latent_probes.numerics.ranks import members
 from latent_probes.numerics.stats import BAR, wilson
 
 
@@ -54,7 +54,7 @@ class Rate:
 
 
 @dataclass(frozen=True)
-class Gap:
+class Shortfall:
     value: float
     interval: tuple[float, float]
 
@@ -74,7 +74,7 @@ def by_value(hits: Array, units: Units, values: Sequence[str], asked: Array | No
     return {value: pooled(hits[at], units[at], asked[at]) for value, at in places if asked[at].any()}
 
 
-def worst_gap(hits: Array, units: Units, values: Sequence[str]) -> tuple[str, Gap]:
+def worst_gap(hits: Array, units: Units, values: Sequence[str]) -> tuple[str, Shortfall]:
     """The value with the lowest rate, and how far it lies below all the other queries.
 
     The interval is Newcombe's, widened by Bonferroni's rule for having picked the worst of several.
@@ -88,17 +88,17 @@ def worst_gap(hits: Array, units: Units, values: Sequence[str]) -> tuple[str, Ga
     gap = rest.value - low.value
     below = math.hypot(rest.value - rest_least, low_most - low.value)
     above = math.hypot(rest_most - rest.value, low.value - low_least)
-    return worst, Gap(gap, (gap - below, gap + above))
+    return worst, Shortfall(gap, (gap - below, gap + above))
 
 
-def paired_loss(before: Array, after: Array, units: Units) -> Gap:
+def paired_loss(before: Array, after: Array, units: Units) -> Shortfall:
     """The fall in the rate of the same queries, with Bonett and Price's interval for paired proportions."""
     units = Units(units.groups)  # each query is changed on its own, so mutual neighbours do not lose together
     lost, won = pooled(before & ~after, units), pooled(after & ~before, units)
     n = lost.effective
     down, up = (lost.value * n + 1) / (n + 2), (won.value * n + 1) / (n + 2)
     reach = NormalDist().inv_cdf(0.975) * math.sqrt((down + up - (down - up) ** 2) / (n + 2))
-    return Gap(lost.value - won.value, (max(-1.0, down - up - reach), min(1.0, down - up + reach)))
+    return Shortfall(lost.value - won.value, (max(-1.0, down - up - reach), min(1.0, down - up + reach)))
 
 
 def bar_over(chance: float) -> float:

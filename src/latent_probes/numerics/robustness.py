@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from latent_probes.numerics.distances import Array, margin
-from latent_probes.numerics.retrieval import AnswerKey, cosine_rows, near_the_top, nearest
+from latent_probes.numerics.ranks import AnswerKey, cosine_rows, near_the_top, nearest
 
 USUAL_NEIGHBOURS = 10
 

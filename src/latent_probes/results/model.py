@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field
 
+from latent_probes.common.limits import MOST_TRIALS
 from latent_probes.errors import ProbeError
-from latent_probes.limits import MOST_TRIALS
 from latent_probes.results.notebook import matrix_html
 from latent_probes.results.records import Comparison, Drift, Findings, ProbeResult, Record, SearchResult
 from latent_probes.results.table import COLUMNS, probe_rows

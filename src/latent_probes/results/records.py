@@ -6,13 +6,13 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from latent_probes.limits import MOST_TRIALS
+from latent_probes.common.limits import MOST_TRIALS
 from latent_probes.numerics.stats import Verdict
 
-Rate: TypeAlias = Annotated[float, Field(ge=0, le=1)]
+Share: TypeAlias = Annotated[float, Field(ge=0, le=1)]
 Base64: TypeAlias = Annotated[str, Field(pattern=r"^[A-Za-z0-9+/]*=*$")]
 ClaimStatus: TypeAlias = Literal["confirmed", "refuted", "unstable", "not-run"]
-Change: TypeAlias = Literal["regressed", "shifted", "undecided", "improved", "unchanged", "incomparable"]
+Outcome: TypeAlias = Literal["regressed", "shifted", "undecided", "improved", "unchanged", "incomparable"]
 GapStatus: TypeAlias = Literal["not-run", "not-applicable", "error"]
 
 
@@ -69,13 +69,13 @@ class TrialValues(Record):
     index: int = Field(ge=0, lt=MOST_TRIALS)
     digest: str
     label: str = ""
-    rate: Rate
+    rate: Share
     margin: float = Field(ge=-1, le=1)
-    share: Rate | None = None
+    share: Share | None = None
 
 
 class ClassRate(Record):
-    rate: Rate
+    rate: Share
     interval: tuple[float, float]
     trials: int
 
@@ -94,8 +94,8 @@ class GalleryInfo(Record):
     photos: int
     queries: int
     #: The share of queries whose nearest photo is another query, and the share that are that one's nearest too.
-    overlap: Rate = 0.0
-    mutual: Rate = 0.0
+    overlap: Share = 0.0
+    mutual: Share = 0.0
     #: Without labels, a changed query's right answer is its own original.
     labelled: bool = True
     #: The column whose vectors the gallery held, where a probe sets two checkpoints against each other.
@@ -109,7 +109,7 @@ class CellRecord(Record):
 
 class ProbeResult(CellRecord):
     verdict: Verdict
-    score: Rate
+    score: Share
     interval: tuple[float, float]
     question: str = ""
     #: What a pass shows, as the end of "It can ...", and what the grid varies, whose share is measured.
@@ -203,7 +203,7 @@ class Difference(Record):
 
 class Comparison(CellRecord):
     against: str
-    change: Change
+    change: Outcome
     fails: bool
     reason: str = ""
     direction: str = "higher"

@@ -10,8 +10,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from latent_probes.common.limits import DEEPEST_RESULTS_FILE, LARGEST_RESULTS_FILE
 from latent_probes.errors import ProbeError, listed, one_line
-from latent_probes.limits import DEEPEST_RESULTS_FILE, LARGEST_RESULTS_FILE
 from latent_probes.results.model import SCHEMA, Results
 
 

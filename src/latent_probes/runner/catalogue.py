@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from latent_probes.errors import ProbeError, did_you_mean
+from latent_probes.options.settings import Settings
 from latent_probes.probe import Probe, built_in_probes, own_data_kinds
-from latent_probes.settings import Settings
 
 #: The first release's ids, which no user's probe can have had. Later ones give way, so this list never grows.
 RESERVED = (

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from latent_probes.measures.base import Scored
+from latent_probes.measures.measure import Scored
 from latent_probes.results.pictures import add_picture
 from latent_probes.results.records import Example, Panel
 from latent_probes.stimuli.trials import Episode, Trial

@@ -8,13 +8,13 @@ from latent_probes.encoders.base import Encoder
 from latent_probes.errors import NotApplicableError, ProbeError
 from latent_probes.measures.gallery_vectors import GalleryVectors
 from latent_probes.measures.whole_gallery import GalleryMeasure, Searcher
+from latent_probes.options.settings import Settings
 from latent_probes.probe import FromGallery, Probe
 from latent_probes.results.anchors import decode_anchors
 from latent_probes.results.records import ProbeResult
 from latent_probes.runner.evidence import Evidence
 from latent_probes.runner.gallery_scoring import score_gallery
 from latent_probes.runner.lineup import LineUp
-from latent_probes.settings import Settings
 from latent_probes.stimuli.galleries import Gallery
 
 

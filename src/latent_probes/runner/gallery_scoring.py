@@ -12,7 +12,7 @@ from latent_probes.gate.demands import word_of
 from latent_probes.measures.whole_gallery import Answers, GalleryMeasure
 from latent_probes.numerics import rates, stats
 from latent_probes.numerics.distances import Array
-from latent_probes.numerics.retrieval import members
+from latent_probes.numerics.ranks import members
 from latent_probes.probe import Probe
 from latent_probes.results.pictures import add_picture
 from latent_probes.results.records import ClassRate, Example, GalleryInfo, Panel, ProbeResult, TrialValues, WorstSlice

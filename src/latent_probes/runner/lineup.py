@@ -6,7 +6,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from latent_probes.columns import Column
 from latent_probes.encoders.base import Encoder, Tokenizer, require_spread, spread
 from latent_probes.encoders.cache import Cache
 from latent_probes.encoders.engine import Options
@@ -14,10 +13,11 @@ from latent_probes.encoders.hub import Hub
 from latent_probes.encoders.loading import open_encoder
 from latent_probes.encoders.spec import parse
 from latent_probes.errors import EncoderError, NotApplicableError, ProbeError, UnavailableError
+from latent_probes.options.columns import Column
+from latent_probes.options.settings import Settings
 from latent_probes.results.anchors import encode_anchors
 from latent_probes.results.baseline import counterpart
 from latent_probes.results.records import EncoderInfo
-from latent_probes.settings import Settings
 from latent_probes.stimuli.study import ANCHORS
 
 

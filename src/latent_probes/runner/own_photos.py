@@ -5,10 +5,10 @@ from __future__ import annotations
 from functools import cached_property
 
 from latent_probes.errors import DataError, NotApplicableError
-from latent_probes.settings import Settings
+from latent_probes.options.settings import Settings
 from latent_probes.stimuli.albums import Album, PhotoSource, read_album
+from latent_probes.stimuli.episodes import Episodes, cut_episodes
 from latent_probes.stimuli.galleries import Gallery, photo_gallery
-from latent_probes.stimuli.photos import Episodes, cut_episodes
 from latent_probes.stimuli.trials import Episode
 
 

@@ -9,10 +9,10 @@ from pydantic import BaseModel
 
 from latent_probes.errors import ProbeError, listed
 from latent_probes.gate.demands import includes
+from latent_probes.options.settings import Settings
 from latent_probes.results.baseline import counterpart
 from latent_probes.results.model import Job, Selection
 from latent_probes.results.records import ClaimResult, Findings, Gap, GapStatus, ProbeResult
-from latent_probes.settings import Settings
 
 LOST = "No probe of that id is in this run. Restore its test or its data, or drop it with accept --replace."
 

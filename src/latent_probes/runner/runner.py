@@ -6,10 +6,12 @@ import shlex
 from contextlib import suppress
 from datetime import UTC, datetime
 
+from latent_probes.common.version import __version__
 from latent_probes.encoders.devices import choose_device, library_version
 from latent_probes.encoders.engine import Options
 from latent_probes.errors import EncoderError, NotApplicableError, UnavailableError
 from latent_probes.gate.judge import judge, judge_cell
+from latent_probes.options.settings import Settings
 from latent_probes.probe import FromFiles, FromGallery, Probe, built_in_probes
 from latent_probes.results.baseline import counterpart
 from latent_probes.results.merge import absorb
@@ -23,10 +25,8 @@ from latent_probes.runner.plan import Plan
 from latent_probes.runner.scoring import score
 from latent_probes.runner.search import search
 from latent_probes.runner.stopping import stopping_for
-from latent_probes.settings import Settings
 from latent_probes.stimuli.sampler import SAMPLER_VERSION
 from latent_probes.stimuli.trials import Grid, grid_to_json
-from latent_probes.version import __version__
 
 _LIBRARIES = ("torch", "transformers", "numpy", "pillow", "scikit-learn", "hypothesis")
 

@@ -9,14 +9,14 @@ from statistics import fmean
 
 from PIL import Image
 
+from latent_probes.common.progress import ahead, chunks, progress_bar
 from latent_probes.encoders.base import Encoder
 from latent_probes.encoders.cache import digest
 from latent_probes.errors import DataError
 from latent_probes.gate.demands import word_of
-from latent_probes.measures.base import Scored
+from latent_probes.measures.measure import Scored
 from latent_probes.numerics import stats
 from latent_probes.probe import Probe
-from latent_probes.progress import ahead, chunks, progress_bar
 from latent_probes.results.records import ClassRate, ProbeResult, TrialValues
 from latent_probes.runner.evidence import Evidence
 from latent_probes.runner.stopping import Stopping

@@ -14,7 +14,7 @@ from latent_probes.encoders.base import Encoder
 from latent_probes.encoders.cache import code_digest
 from latent_probes.encoders.devices import library_version
 from latent_probes.errors import ProbeError
-from latent_probes.measures.base import Measure, Scored
+from latent_probes.measures.measure import Measure, Scored
 from latent_probes.probe import Probe, built_in_probes
 from latent_probes.stimuli.trials import Grid, Stimulus, grid_from_json, grid_to_json
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from latent_probes.numerics import betting, stats
+from latent_probes.options.settings import Settings
 from latent_probes.probe import FromFiles, Probe
 from latent_probes.results.records import ProbeResult
-from latent_probes.settings import Settings
 
 #: Trials are added this many at a time, so that where a cell stops does not depend on the batch size.
 STEP = 4

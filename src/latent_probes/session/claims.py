@@ -12,11 +12,11 @@ from latent_probes.encoders.spec import LINE_UP
 from latent_probes.encoders.stand_in import StandIn
 from latent_probes.errors import ProbeError
 from latent_probes.experiments import Study
+from latent_probes.options.settings import Settings
 from latent_probes.probe import Claim, built_in_claims
 from latent_probes.results.records import ClaimStatus, Seeds
 from latent_probes.runner.plan import Task
 from latent_probes.session.state import ProbeTest
-from latent_probes.settings import Settings
 
 #: The stand-in's claims are judged over k-means seeds 0 to 9, whatever the run's own seed.
 SEEDS = 10

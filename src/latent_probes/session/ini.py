@@ -7,7 +7,7 @@ from typing import Any
 import pytest
 
 from latent_probes.errors import ProbeError, did_you_mean
-from latent_probes.options import OPTIONS
+from latent_probes.options.declarations import OPTIONS
 
 KEYS = [f"probe_{name}" for name in OPTIONS]
 

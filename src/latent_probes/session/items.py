@@ -7,15 +7,15 @@ from dataclasses import replace
 
 import pytest
 
-from latent_probes.columns import Column
 from latent_probes.encoders.spec import LINE_UP, TRAINED
 from latent_probes.errors import ProbeError
+from latent_probes.options.columns import Column
+from latent_probes.options.settings import Settings
 from latent_probes.probe import Claim, OwnData, Probe, built_in_claims, built_in_probes
 from latent_probes.runner.plan import Task
 from latent_probes.session.project import foreign_markers, is_built_in
 from latent_probes.session.shadowing import gets_ours
 from latent_probes.session.state import ProbeSession, ProbeTest
-from latent_probes.settings import Settings
 
 #: The parameter of a test that nothing in this run is for. Such a test is deselected.
 _NOBODY = pytest.param(None, id="none")

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import pytest
 
 from latent_probes.gate.demands import word_of
-from latent_probes.options import MARKERS
+from latent_probes.options.declarations import MARKERS
 from latent_probes.probe import built_in_words
 from latent_probes.session.project import foreign_markers, is_built_in
 from latent_probes.session.state import PROBE_TEST, ProbeSession

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from latent_probes.gate.demands import includes
-from latent_probes.options import MARKERS
+from latent_probes.options.declarations import MARKERS
 from latent_probes.probe import suite_files
 from latent_probes.results.model import Selection
 

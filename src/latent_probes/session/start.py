@@ -11,12 +11,13 @@ from typing import Any, TextIO, cast
 import pytest
 from packaging.version import Version
 
-from latent_probes import progress
+from latent_probes.common import progress
 from latent_probes.encoders.devices import library_version
 from latent_probes.errors import ProbeError
-from latent_probes.options import OPTIONS
-from latent_probes.raw_options import RawOptions
-from latent_probes.runner.blocks import add_block_columns
+from latent_probes.options.declarations import OPTIONS
+from latent_probes.options.given import RawOptions
+from latent_probes.options.settings import Settings, settings_from
+from latent_probes.runner.block_columns import add_block_columns
 from latent_probes.runner.runner import Runner
 from latent_probes.session.collection import Collector
 from latent_probes.session.ini import ini_value, require_known_keys
@@ -24,7 +25,6 @@ from latent_probes.session.names import PAYLOAD, REPORTER
 from latent_probes.session.outcomes import Outcomes
 from latent_probes.session.reporting import Reporter
 from latent_probes.session.state import ProbeSession
-from latent_probes.settings import Settings, settings_from
 
 _SESSION = pytest.StashKey[ProbeSession]()
 

@@ -1,4 +1,4 @@
-"""The `latent-probes` command."""
+"""Reading the command line."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from latent_probes.common.version import __version__
 from latent_probes.errors import ProbeError
-from latent_probes.options import OPTIONS, add_flag, flag
-from latent_probes.version import __version__
+from latent_probes.options.declarations import OPTIONS, add_flag, flag
 
 _MODEL_OPTIONS = ("model", "readout", "trust_remote_code", "device", "dtype", "seed", "cache")
 _GATE_OPTIONS = ("require", "tolerance", "direction", "allow_undecided", "drift", "goal")
@@ -76,7 +76,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # a name may not fit the terminal's encoding
     if given.command == "accept" and given.add and given.replace:
         _parser().error("--add keeps the baseline's encoders and --replace drops them. Give one of the two.")
-    from latent_probes.commands import COMMANDS
+    from latent_probes.cli.commands import COMMANDS
 
     try:
         return COMMANDS[given.command](given)

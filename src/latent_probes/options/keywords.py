@@ -5,16 +5,22 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping
 from numbers import Real
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
 from latent_probes.errors import ProbeError, did_you_mean
-from latent_probes.options import OPTIONS
-from latent_probes.probe import Probe
-from latent_probes.stimuli.in_memory import Records
+from latent_probes.options.declarations import OPTIONS
+from latent_probes.stimuli.photo_rows import Records
 
 _PASSED_ON = OPTIONS.keys() - {"model", "claims_as", "report", "cifar", "baseline"}
+
+
+@runtime_checkable
+class _Named(Protocol):
+    """A `Probe`, which stands for its id."""
+
+    id: str
 
 
 def wrong_type(name: str, wanted: str, value: object) -> ProbeError:
@@ -22,7 +28,7 @@ def wrong_type(name: str, wanted: str, value: object) -> ProbeError:
 
 
 def _text(name: str, value: object) -> str:
-    if isinstance(value, Probe):
+    if isinstance(value, _Named):
         return value.id
     if isinstance(value, os.PathLike):
         return os.fsdecode(value)
@@ -61,12 +67,3 @@ def flags_from(options: Mapping[str, Any]) -> dict[str, Any]:
     for name in options.keys() - _PASSED_ON:
         raise ProbeError(f"evaluate() has no option {name!r}.{did_you_mean(name, _PASSED_ON)}")
     return {name: _flag_value(name, value) for name, value in options.items()}
-
-
-def probes_from(probes: object) -> list[str | Probe]:
-    many = isinstance(probes, Iterable) and not isinstance(probes, str | bytes)
-    given: list[Any] = list(probes) if many else [probes]  # type: ignore[call-overload]
-    for probe in given:
-        if not isinstance(probe, str | Probe):
-            raise wrong_type("probes", "a list of probe ids or Probe values", probe)
-    return given

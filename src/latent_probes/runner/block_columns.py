@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from latent_probes.columns import Column
 from latent_probes.errors import NotApplicableError, ProbeError
+from latent_probes.options.columns import Column
 from latent_probes.results.baseline import block_name
 from latent_probes.results.records import Block
 from latent_probes.runner.lineup import LineUp

@@ -22,9 +22,9 @@ from latent_probes.encoders.hub import MissingFileError
 from latent_probes.encoders.locations import TRANSFORMERS, Location, refuse_distributed
 from latent_probes.encoders.source import Source, TextSource, read_json
 from latent_probes.encoders.sources import opens
-from latent_probes.encoders.sources.open_clip_models import CONFIG as OPEN_CLIP_CONFIG
-from latent_probes.encoders.sources.open_clip_models import open_clip_source
-from latent_probes.encoders.sources.timm_models import timm_source
+from latent_probes.encoders.sources.open_clip_source import CONFIG as OPEN_CLIP_CONFIG
+from latent_probes.encoders.sources.open_clip_source import open_clip_source
+from latent_probes.encoders.sources.timm_source import timm_source
 from latent_probes.encoders.spec import Spec, local, parse
 from latent_probes.encoders.texts import EmbedTexts
 from latent_probes.errors import ProbeError

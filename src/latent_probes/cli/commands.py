@@ -14,9 +14,10 @@ from latent_probes.gate.judge import judge, require_compared
 from latent_probes.gate.ranking import ranking
 from latent_probes.gate.saved import read_results
 from latent_probes.gate.verdict import conclude
-from latent_probes.options import OPTIONS
+from latent_probes.options.declarations import OPTIONS
+from latent_probes.options.given import RawOptions
+from latent_probes.options.settings import cache_from, policy_from, settings_from
 from latent_probes.probe import built_in_claims, built_in_probes
-from latent_probes.raw_options import RawOptions
 from latent_probes.reports import terminal, wording
 from latent_probes.reports.folder import check_folder, write_report
 from latent_probes.results.baseline import accept, read_baseline, require_whole
@@ -26,7 +27,6 @@ from latent_probes.results.storage import read_file, write_results
 from latent_probes.runner.evidence import Evidence
 from latent_probes.runner.runner import Runner
 from latent_probes.session.start import raw_options
-from latent_probes.settings import cache_from, policy_from, settings_from
 from latent_probes.stimuli.trials import grid_from_json
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from latent_probes.encoders.base import Encoder, Images
 from latent_probes.errors import ProbeError
-from latent_probes.measures.base import Measure, Scored
+from latent_probes.measures.measure import Measure, Scored
 from latent_probes.numerics.distances import Array
 from latent_probes.stimuli.trials import Episode, Grid, Trial, as_stimulus
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from latent_probes.errors import ProbeError, did_you_mean
-from latent_probes.options import flag
+from latent_probes.options.declarations import flag
 
 
 class RawOptions:

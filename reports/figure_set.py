@@ -10,8 +10,8 @@ import numpy as np
 from latent_probes.encoders.cache import Cache, code_digest, digest
 from latent_probes.encoders.devices import library_version
 from latent_probes.numerics.distances import Array
+from latent_probes.reports.abilities import standalone
 from latent_probes.reports.depth import courses
-from latent_probes.reports.encoders import standalone
 from latent_probes.reports.figure_parts import Panels
 from latent_probes.results.model import Results
 from latent_probes.results.records import ProbeResult

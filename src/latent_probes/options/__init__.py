@@ -1,0 +1,1 @@
+"""The options: each one declared, as it was given, and checked into settings."""
