@@ -43,6 +43,8 @@ class _Case:
         if self.baseline:
             against = counterpart(self.baseline, name, info.block)
             return _Reference(self.baseline, against) if against else None
+        if against := self.policy.against:
+            return _Reference(self.results, against) if against != name else None
         if info.sweep and (first := self.first_steps[info.sweep]) != name:
             return _Reference(self.results, first)
         return None

@@ -25,6 +25,8 @@ class Policy(BaseModel):
     allow_undecided: bool = False
     lowest_cosine: float | None = None
     goal: str | None = None
+    #: The run's own encoder that the others are compared with, where there is no baseline.
+    against: str | None = None
 
     def tolerance(self, probe: str) -> float:
         return self.tolerances.get(probe, self.tolerances.get("", TOLERANCE))

@@ -12,7 +12,7 @@ from latent_probes.common.limits import MOST_SEARCH_IMAGES, MOST_TRIALS
 from latent_probes.encoders.cache import DEFAULT_LIMIT, Cache, default_folder
 from latent_probes.encoders.devices import DTYPES
 from latent_probes.encoders.spec import LINE_UP, READOUTS
-from latent_probes.errors import ProbeError
+from latent_probes.errors import ProbeError, did_you_mean, listed
 from latent_probes.gate.policy import Direction, Policy
 from latent_probes.numerics.stats import BAR
 from latent_probes.options.columns import Column, columns_from
@@ -102,6 +102,7 @@ def policy_from(given: RawOptions) -> Policy:
         },
         required={probe.strip(): fraction("require", rate) if mark else BAR for probe, mark, rate in required},
         insisted=[line.partition("=")[0].strip() for line in given.flags.get("require") or []],
+        against=given.value("against") or None,
         goal=given.value("goal") or None,
         allow_undecided=bool(given.value("allow_undecided")),
         lowest_cosine=None if drift is None else fraction("drift", drift),
@@ -219,9 +220,29 @@ def _check_together(settings: Settings, given: RawOptions) -> None:
         raise ProbeError(f"{flag('claims_as')} needs a checkpoint to ask. Give one with {flag('model')}.")
     if "goal" in settings.flagged and not any(column.sweep for column in settings.columns):
         raise ProbeError(f"{flag('goal')} chooses among the steps of a sweep. Give {flag('model')} a quoted glob.")
-    if settings.baseline:
+    names = [column.name for column in settings.columns]
+    if against := settings.policy.against:
+        _check_against(against, names, settings)
+    elif settings.baseline:
         require_same_sample(settings.baseline.run, settings.seed, SAMPLER_VERSION)
         for column in settings.columns:
             counterpart(settings.baseline, column.name)
     elif given.flags.get("drift") is not None and not any(column.sweep for column in settings.columns):
-        raise ProbeError(f"{flag('drift')} has nothing to compare with. Give {flag('baseline')} too.")
+        raise ProbeError(
+            f"{flag('drift')} has nothing to compare with. Give {flag('baseline')} or {flag('against')}."
+        )
+
+
+def _check_against(against: str, names: list[str], settings: Settings) -> None:
+    if settings.baseline:
+        raise ProbeError(
+            f"{flag('against')} and a baseline are both set, and a run is gated against one thing. Leave one out; "
+            "-o probe_baseline= or -o probe_against= sets the ini file's aside."
+        )
+    if against not in names:
+        raise ProbeError(
+            f"{flag('against')} names {against!r}, which is not in this run.{did_you_mean(against, names)} "
+            f"Choose from {listed(names, 12)}."
+        )
+    if len(names) < 2:
+        raise ProbeError(f"{flag('against')} leaves nothing to gate. Give a second encoder with {flag('model')}.")

@@ -101,6 +101,8 @@ class Runner:
         return baseline.get(probe.id, against) if baseline and against else None
 
     def _first_step(self, name: str) -> str | None:
+        if self.settings.policy.against:
+            return self.settings.policy.against
         sweep = self.lineup.columns[name].sweep
         if sweep is None or self.settings.baseline:
             return None
