@@ -14,19 +14,19 @@ from latent_probes.probe import FromFiles, FromGallery, OwnData
 from latent_probes.runner.own_photos import OwnPhotos
 from latent_probes.session.recorder import Recorder
 from latent_probes.stimuli.galleries import pair_gallery
-from latent_probes.stimuli.pairs import pair_grids
+from latent_probes.stimuli.pairs import count_paired, pair_grids, pair_grids_again
 
 
 def photo_probes(settings: Settings) -> list[Probe]:
     if settings.photos is None:
         return []
-    photos = OwnPhotos(settings.photos, settings)
+    photos = OwnPhotos.of(settings)
     labelled = FromGallery(photos.labelled_gallery)
     probes = [
         Probe(
             "photos.by_class",
             "Do a photo's nearest neighbours share its class?",
-            trial=FromFiles(photos.episodes, photos.episode_notes),
+            trial=FromFiles(photos.episodes, photos.episode_notes, photos.episodes_again, photos.count),
             measure=NearestNeighbour(),
             ability="group your photos by class",
         ),
@@ -92,7 +92,11 @@ def test_nearest_neighbours_share_the_class(encoder: Encoder, probe: Recorder) -
 def pair_probes(settings: Settings) -> list[Probe]:
     probes = []
     for name, source in settings.pairs.items():
-        grids = FromFiles(cache(partial(pair_grids, source)))
+        grids = FromFiles(
+            cache(partial(pair_grids, source)),
+            again=partial(pair_grids_again, source),
+            total=partial(count_paired, source),
+        )
         probes += [
             Probe(
                 f"{name}.retrieval",

@@ -8,6 +8,7 @@ from typing import Literal
 from latent_probes.errors import listed
 from latent_probes.reports import abilities, depth, gate_advice, head_to_head, photos
 from latent_probes.results.model import Results
+from latent_probes.results.phrases import more_trials, new_photos_line
 
 
 @dataclass(frozen=True)
@@ -35,12 +36,15 @@ def _trouble(results: Results) -> list[str]:
     errors += [name for name, info in results.encoders.items() if info.status == "error"]
     if errors:
         sentences.append(f"{listed(map(results.label, dict.fromkeys(errors)), 3)} met an error. Mend it and run again.")
-    short = [result.probe for result in results.results if result.falls_short]
-    if short:
-        sentences.append(
-            f"The required rate is not shown to be met on {listed(dict.fromkeys(short), 3)}. Use a checkpoint that "
-            "meets it, or, if its score is above that rate, run more trials."
+    if short := [result for result in results.results if result.falls_short]:
+        near = [more_trials(result) for result in short if result.score > (result.required or 0)]
+        remedy = (
+            f"Its score is above that rate, so run it {near[0]}."
+            if len(near) == len(short)
+            else "Use a checkpoint that meets it."
         )
+        probes = listed(dict.fromkeys(result.probe for result in short), 3)
+        sentences.append(f"The required rate is not shown to be met on {probes}. {remedy}")
     if absent := [gap.probe for gap in results.gaps if gap.required and gap.status != "error"]:
         sentences.append(f"There is no result for {listed(dict.fromkeys(absent), 3)}, which is required. Restore it.")
     if missing := results.run.encoders_missing:
@@ -59,11 +63,15 @@ def _claims(results: Results) -> list[str]:
 def _findings(results: Results) -> list[str]:
     """Which encoder leads, or what the only one can do."""
     measured = [name for name in abilities.standalone(results) if any(r.encoder == name for r in results.results)]
-    if len(measured) > 1:
+    rivals = [name for name in measured if not results.encoders[name].control]
+    if len(rivals) > 1:
         return head_to_head.summary(results)
-    if measured and not results.comparison:
-        return [abilities.tally(results, measured[0]), *abilities.abilities(results, measured[0], most=3)]
-    return []
+    if results.comparison or not measured:
+        return []
+    if not rivals and len(measured) > 1:
+        return [f"{listed(map(results.label, measured), 3)} are controls, so none is ranked or advised."]
+    only = (rivals or measured)[0]
+    return [abilities.tally(results, only), *abilities.abilities(results, only, most=3)]
 
 
 def opening(results: Results) -> Summary:
@@ -74,10 +82,11 @@ def opening(results: Results) -> Summary:
     elif said:  # the step to ship leads
         sentences.append(f"{said[:-1]} for the run as a whole.")
     sentences += _trouble(results) + gate_advice.gate_answer(results) + _findings(results)
-    sentences += photos.opening(results) + depth.opening(results)
+    sentences += [f"The gate ran on the baseline's photos; {new_photos_line(count)}." for count in results.new_photos()]
+    sentences += gate_advice.reindex_advice(results) + photos.opening(results) + depth.opening(results)
     if not results.comparison:
         sentences += _claims(results)
-    if said is None and results.results and len(results.encoders) == 1:
+    if said is None and results.results and [info.control for info in results.encoders.values()] == [False]:
         sentences.append("To gate later checkpoints against this one, keep these results with latent-probes accept.")
     headline, *rest = sentences or ["No probe was scored."]
     if headline != said:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Collection
 
 from latent_probes.errors import listed
 from latent_probes.results.model import Results, Sweep
-from latent_probes.results.phrases import span
+from latent_probes.results.phrases import more_trials, name_of, old_and_new, span
 from latent_probes.results.records import Comparison
 
 
@@ -24,36 +25,53 @@ def shift_line(results: Results, comparison: Comparison) -> str:
 
 
 def _fall(comparison: Comparison) -> str:
-    """The probe, with the number that says most of its change."""
-    if comparison.scores and abs(comparison.scores[0] - comparison.scores[1]) >= 0.05:
-        return "{} (score {:.2f} to {:.2f})".format(comparison.probe, *comparison.scores)
-    if comparison.margin:
-        return f"{comparison.probe} (margin {comparison.margin.old:.2f} to {comparison.margin.new:.2f})"
-    return comparison.probe
+    """The probe, with the figures that decided."""
+    deciding = [change for change in comparison.figures if change.ruling == comparison.change]
+    moves = [f"{name_of(change)} {old_and_new(change.old, change.new)}" for change in deciding[:2]]
+    if not moves and comparison.margin and comparison.figures:
+        moves = [f"margin {old_and_new(comparison.margin.old, comparison.margin.new)}"]
+        if abs((score := comparison.figures[0]).harm) >= 0.05:
+            moves.insert(0, f"{score.label} {old_and_new(score.old, score.new)}")
+    return f"{comparison.probe} ({', '.join(moves)})" if moves else comparison.probe
+
+
+def _harm(comparison: Comparison) -> float:
+    return max((change.harm for change in comparison.figures if change.kind == "figure"), default=0)
+
+
+def _settle(results: Results, undecided: list[Comparison]) -> list[str]:
+    """For each way to more trials, the probes that need it."""
+    probes: dict[str, list[Comparison]] = defaultdict(list)
+    enough = max(48, *(c.trials_to_settle or 2 * c.trials for c in undecided))
+    for comparison in undecided:
+        if result := results.get(comparison.probe, comparison.encoder):
+            probes[more_trials(result, enough)].append(comparison)
+    action = "Record the baseline again" if results.run.has_baseline else "Run again"
+    return [
+        f"The trials are too few to clear {listed({c.probe: _fall(c) for c in some}.values(), 3)}. {action} {way}."
+        for way, some in probes.items()
+    ]
 
 
 def _what_failed(results: Results, failing: list[Comparison]) -> list[str]:
     sentences = []
     regressed = [c for c in failing if c.change == "regressed" and c.trials]
     for name in list(dict.fromkeys(c.encoder for c in regressed))[:3]:
-        own = sorted(
-            (c for c in regressed if c.encoder == name), key=lambda c: c.scores[1] - c.scores[0] if c.scores else 0
-        )
+        own = sorted((c for c in regressed if c.encoder == name), key=_harm, reverse=True)
         sentences.append(f"{results.label(name)} regressed on {listed(map(_fall, own), 3)}.")
     if shifted := [c for c in failing if c.change == "shifted"]:
         first = shifted[0]
         sentences.append(f"{results.label(first.encoder)} shifted on {first.probe}. {shift_line(results, first)}")
         if others := dict.fromkeys(c.probe for c in shifted if c.probe != first.probe):
             sentences.append(f"Shares also shifted on {listed(others, 3)}.")
-    if regressed or shifted:
+    if (regressed or shifted) and results.run.against:
+        sentences.append(
+            f"Keep {results.label(results.run.against)}, or, if the change is meant, widen --probe-tolerance."
+        )
+    elif regressed or shifted:
         sentences.append("Keep the old checkpoint, or, if the change is meant, take it in with latent-probes accept.")
     elif undecided := [c for c in failing if c.change == "undecided"]:
-        enough = max(48, *(c.trials_to_settle or 2 * c.trials for c in undecided))
-        from_files = any({"photos", "pairs"} & set(r.markers) for r in results.results if r.probe == undecided[0].probe)
-        sentences.append(
-            f"The trials are too few to clear {listed(dict.fromkeys(c.probe for c in undecided), 3)}. Record the "
-            f"baseline again {'on more of your photos' if from_files else f'with --probe-trials {enough}'}."
-        )
+        sentences += _settle(results, undecided)
     if lost := [c.probe for c in failing if c.change == "regressed" and not c.trials]:
         sentences.append(
             f"There is no result for {listed(dict.fromkeys(lost), 3)}, which the baseline has. Restore it."
@@ -66,12 +84,63 @@ def _what_failed(results: Results, failing: list[Comparison]) -> list[str]:
     return sentences
 
 
-def _tally(comparisons: list[Comparison]) -> str:
-    counts = Counter("with a small gain" if c.small_gain else c.change for c in comparisons)
+def _tally(results: Results, comparisons: list[Comparison]) -> str:
+    counts = Counter(f"with a {c.word}" if c.word.startswith("small") else c.word for c in comparisons)
     parts = [f"{count} {change}" for change, count in counts.most_common()]
     allowed = counts.keys() & {"regressed", "shifted", "undecided"}
-    total = f"{len(comparisons)} comparison{'s' if len(comparisons) > 1 else ''} with the baseline"
-    return f"{total}: {', '.join(parts)}{', as the settings allow' if allowed else ''}."
+    total = f"{len(comparisons)} comparison{'s' if len(comparisons) > 1 else ''}"
+    against = results.label(results.run.against) if results.run.against else "the baseline"
+    return f"{total} with {against}: {', '.join(parts)}{', as the settings allow' if allowed else ''}."
+
+
+def _is_plain(results: Results, comparison: Comparison) -> bool:
+    result = results.get(comparison.probe, comparison.encoder)
+    return bool(result and result.gallery and result.gallery.plain)
+
+
+def _worst_part(results: Results, comparisons: list[Comparison], kind: str) -> list[str]:
+    """From a probe that fails on one, if any does, and of those from the plain search, if it is among them."""
+    falls = [(c, part) for c in comparisons for part in c.figures if part.kind == kind]
+    failing = {(c.probe, c.encoder) for c, part in falls if part.ruling == "regressed" and c.fails}
+    falls = [(c, part) for c, part in falls if not failing or (c.probe, c.encoder) in failing]
+    if not falls:
+        return []
+    c, part = max(falls, key=lambda fall: (_is_plain(results, fall[0]), round(fall[1].harm, 4), fall[1].trials))
+    trials = "1 trial" if part.trials == 1 else f"{part.trials} trials"
+    aside = "" if part.ruling == "regressed" else ", too little to fail on"
+    return [
+        f"The {kind} that {'fell' if part.new < part.old else 'rose'} most is {part.part}: {part.label} "
+        f"{old_and_new(part.old, part.new)} in {c.probe} of {results.label(c.encoder)} ({trials}{aside})."
+    ]
+
+
+def _under_the_tolerance(results: Results, comparisons: list[Comparison]) -> list[str]:
+    """What passes, and should be known all the same."""
+    losses = [
+        f"{c.probe} ({name_of(change)} {old_and_new(change.old, change.new)})"
+        for c in comparisons
+        if c.small_loss
+        for change in [change for change in c.figures if change.ruling == "small loss"][:1]
+    ]
+    creeps = [
+        f"{creep.label} of {c.probe} is {creep.new:.3f}, from a best of {creep.best:.3f}"
+        for c in comparisons
+        for creep in c.creep
+    ]
+    sentences = (
+        [f"There is a small loss, significant but within the tolerance, on {listed(losses, 3)}."] if losses else []
+    )
+    if creeps:
+        sentences.append(
+            f"Losses have added up past the tolerance since the best accepted value: {'; '.join(creeps[:3])}."
+        )
+    return sentences
+
+
+def _details(results: Results, names: Collection[str]) -> list[str]:
+    comparisons = [c for c in results.comparison if c.encoder in names and c.direction != "ignored"]
+    parts = [line for kind in ("class", "subgroup") for line in _worst_part(results, comparisons, kind)]
+    return parts + _under_the_tolerance(results, comparisons)
 
 
 def gate_answer(results: Results) -> list[str]:
@@ -79,47 +148,83 @@ def gate_answer(results: Results) -> list[str]:
     own = {name for name, info in results.encoders.items() if info.sweep is None}
     comparisons = [c for c in results.comparison if c.encoder in own]
     failing = [c for c in comparisons if c.fails]
-    sentences = _what_failed(results, failing) if failing or not comparisons else [_tally(comparisons)]
+    counted = [c for c in comparisons if not _is_a_visit(results, c)] or comparisons
+    sentences = _what_failed(results, failing) if failing or not comparisons else [_tally(results, counted)]
     if drifted := [results.label(d.encoder) for d in results.drift if d.fails and d.encoder in own]:
         sentences.append(f"The vectors of {listed(drifted, 3)} have drifted further than is allowed.")
-    return sentences + _reindex(results, {name for name in own if results.encoders[name].block is None})
+    return sentences + _details(results, own)
 
 
-def _reindex(results: Results, names: set[str]) -> list[str]:
-    moved = [drift for drift in results.drift if drift.reindex and drift.encoder in names]
-    if not moved:
+def _is_a_visit(results: Results, comparison: Comparison) -> bool:
+    """Whether it only tells if a new index is needed, which `reindex_advice` says."""
+    result = results.get(comparison.probe, comparison.encoder)
+    return comparison.direction == "ignored" and bool(result and result.gallery and result.gallery.indexed_by)
+
+
+def _to_ship(sweep: Sweep) -> str | None:
+    return sweep.recommended or (sweep.passing[-1] if sweep.passing and sweep.goal is None else None)
+
+
+def reindex_advice(results: Results) -> list[str]:
+    """Of a sweep, only the step that would be shipped matters."""
+    shipped = {_to_ship(sweep) for sweep in results.sweeps}
+    due = [
+        r for r in results.reindexing if r.needed and (r.encoder in shipped or not results.encoders[r.encoder].sweep)
+    ]
+    if not due:
         return []
-    cosine = min((drift.cosine for drift in moved if drift.cosine is not None), default=None)
-    why = "are of another size" if cosine is None else f"agree with the old ones to a cosine of only {cosine:.3f}"
-    return [f"If you ship {listed((results.label(d.encoder) for d in moved), 3)}, re-index: the new vectors {why}."]
+    whose = f"for {due[0].encoder}, " if len(due) > 1 else ""
+    return [f"If you ship {listed((r.encoder for r in due), 3)}, re-index: {whose}{due[0].reason}."]
+
+
+def _recommendation(results: Results, sweep: Sweep) -> list[str]:
+    if not (sweep.recommended and (gain := sweep.gain)):
+        return [f"No step is shown to be better on {sweep.goal} and to pass the gate."] if sweep.goal else []
+    against = next(c.against for c in results.comparison if c.encoder == sweep.recommended)
+    sentences = [
+        f"Ship {sweep.recommended}.",
+        f"{sweep.recommended} is the best step on {sweep.goal} among those that pass the gate: "
+        f"{gain.difference:+.3f} in {gain.label or gain.by} against {against} "
+        f"(interval {span(gain.interval, '+.3f')}).",
+    ]
+    return sentences + ([f"It is tied with {listed(sweep.tied, 3)}, as far as the trials tell."] if sweep.tied else [])
 
 
 def sweep_answer(results: Results, sweep: Sweep) -> list[str]:
-    sentences = []
-    if sweep.recommended and sweep.gain:
-        gain, against = sweep.gain, next(c.against for c in results.comparison if c.encoder == sweep.recommended)
-        sentences += [
-            f"Ship {sweep.recommended}.",
-            f"{sweep.recommended} is the best step on {sweep.goal} among those that pass the gate: "
-            f"{gain.difference:+.3f} in {gain.by} against {against} (interval {span(gain.interval, '+.3f')}).",
-            *_reindex(results, {sweep.recommended}),
-        ]
-    elif sweep.goal:
-        sentences.append(f"No step is shown to be better on {sweep.goal} and to pass the gate.")
+    sentences = _recommendation(results, sweep)
     failing = [step for step in sweep.steps if step not in sweep.passing]
-    firsts = sorted((sweep.steps.index(step), probe, step) for probe, step in sweep.first_regressed.items() if step)
-    outcome = f"{len(failing)} of {len(sweep.steps)} steps fail the gate" if failing else "every step passes the gate"
-    causes = [f"{probe} first regressed at {step}" for _, probe, step in firsts]
-    sentences.append(f"In the sweep {sweep.name}, {outcome}{': ' if causes else ''}{listed(causes, 3)}.")
     held_against = [c for c in results.comparison if c.fails and c.encoder in failing]
+    firsts = [c for c in held_against if sweep.first_regressed.get(c.probe) == c.encoder]
+    firsts.sort(key=lambda c: (sweep.steps.index(c.encoder), c.probe))
+    outcome = f"{len(failing)} of {len(sweep.steps)} steps fail the gate" if failing else "every step passes the gate"
+    causes = [f"{c.probe} first {c.change} at {c.encoder}" for c in firsts]
+    sentences.append(f"In the sweep {sweep.name}, {outcome}{': ' if causes else ''}{listed(causes, 3)}.")
     shown_worse = {c.encoder for c in held_against if c.change != "undecided"}
-    if doubtful := {c.encoder for c in held_against} - shown_worse:
-        sentences.append(f"For {len(doubtful)} of them the trials are too few to tell. Raise --probe-trials.")
+    if doubtful := [c for c in held_against if c.encoder not in shown_worse]:
+        sentences += [
+            f"{len({c.encoder for c in doubtful})} of them fail only as undecided.",
+            *_settle(results, doubtful),
+        ]
     if sweep.goal is None and sweep.passing:
-        last = sweep.passing[-1]
-        sentences.append(f"The last step to pass is {last}. To be told the best, name a probe with --probe-goal.")
-        sentences += _reindex(results, {last})
-    return sentences
+        sentences.append(
+            f"The last step to pass is {sweep.passing[-1]}. To be told the best, name a probe with --probe-goal."
+        )
+    return sentences + _details(results, [_to_ship(sweep) or "", *failing[:1]])
+
+
+def margin_lines(results: Results) -> list[str]:
+    """The falls of margin that did not count, once for each encoder."""
+    probes: dict[str, list[str]] = defaultdict(list)
+    for comparison in results.comparison:
+        if comparison.notes and comparison.margin and not comparison.fails and comparison.direction != "ignored":
+            probes[comparison.encoder].append(
+                f"{comparison.probe} ({old_and_new(comparison.margin.old, comparison.margin.new)})"
+            )
+    return [
+        f"The margin of {results.label(name)} moved on {listed(some, 3)}. That alone fails neither a probe on "
+        "photos nor one whose score rose."
+        for name, some in probes.items()
+    ]
 
 
 def drift_lines(results: Results) -> list[str]:

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass
 from itertools import combinations
 
 from latent_probes.errors import listed
 from latent_probes.results.model import Lead, Results
-from latent_probes.results.phrases import span
+from latent_probes.results.phrases import more_trials, span
+from latent_probes.results.records import ProbeResult
 
 METHOD = (
-    "Each pair is compared on the trials that it shares, by score and, where scores tie, by margin. The intervals "
-    "hold for all comparisons at once."
+    "Each pair is compared on the trials that it shares, by score and, where scores tie, by the probe's second figure, "
+    "such as mAP. The intervals hold for all comparisons at once. Controls are not ranked."
 )
 
 
@@ -21,40 +23,48 @@ class Standing:
 
     probe: str
     leads: list[Lead]
-    #: The pairs that were not shown to differ.
+    #: The pairs that were not shown to differ, and those that ran on different photos.
     level: list[tuple[str, str]]
+    strangers: list[tuple[str, str]]
     #: Best score first.
-    encoders: list[str]
+    results: list[ProbeResult]
 
 
 def standings(results: Results) -> list[Standing]:
     ranked = results.ranked()
     found = []
     for probe in sorted({result.probe for result in ranked}):
-        best_first = sorted((r for r in ranked if r.probe == probe), key=lambda r: (-r.score, -r.margin))
+        best_first = sorted((r for r in ranked if r.probe == probe), key=lambda r: [-f.value for f in r.figures[:2]])
         names = [result.encoder for result in best_first]
-        leads = [lead for lead in results.ranking if lead.probe == probe]
+        leads = [lead for lead in results.ranking if lead.probe == probe and {lead.better, lead.worse} <= set(names)]
         leads.sort(key=lambda lead: (names.index(lead.better), names.index(lead.worse)))
         apart = {frozenset((lead.better, lead.worse)) for lead in leads}
-        level = [pair for pair in combinations(names, 2) if frozenset(pair) not in apart]
+        strangers = [(a.encoder, b.encoder) for a, b in combinations(best_first, 2) if not a.shares_photos_with(b)]
+        level = [pair for pair in combinations(names, 2) if frozenset(pair) not in apart and pair not in strangers]
         if len(names) > 1:
-            found.append(Standing(probe, leads, level, names))
+            found.append(Standing(probe, leads, level, strangers, best_first))
     return found
 
 
 def lead_line(results: Results, lead: Lead) -> str:
-    digits = ".2f" if lead.by == "score" else ".3f"
     return (
-        f"{results.label(lead.better)} leads {results.label(lead.worse)} by {lead.difference:{digits}} in {lead.by} "
-        f"({span(lead.interval, digits)}, {lead.trials} trials)."
+        f"{results.label(lead.better)} leads {results.label(lead.worse)} by {lead.difference:.2f} in "
+        f"{lead.label or lead.by} ({span(lead.interval)}, {lead.trials} trials)."
     )
 
 
+def _pairs(results: Results, pairs: list[tuple[str, str]]) -> str:
+    return listed((f"{results.label(one)} and {results.label(other)}" for one, other in pairs), 6)
+
+
 def level_line(results: Results, standing: Standing) -> str:
-    if not standing.leads:
-        return "None can be told apart."
-    pairs = [f"{results.label(one)} and {results.label(other)}" for one, other in standing.level]
-    return f"Cannot be told apart: {listed(pairs, 6)}." if pairs else ""
+    if not standing.leads and not standing.strangers:
+        return "A tie: none can be told apart."
+    kinds = {
+        "Tied, as far as the trials tell": standing.level,
+        "Not ranked, having run on different photos": standing.strangers,
+    }
+    return " ".join(f"{kind}: {_pairs(results, pairs)}." for kind, pairs in kinds.items() if pairs)
 
 
 def lines(results: Results, standing: Standing, most: int = 10) -> list[str]:
@@ -71,30 +81,70 @@ def _edge(results: Results, better: str, worse: str) -> str:
     return listed((lead.probe for lead in leads), 3)
 
 
-def _record(results: Results, name: str) -> list[int]:
-    """Its leads less its losses, in score and then, to break a tie, in margin."""
+def _unbeaten(results: Results, names: list[str]) -> list[str]:
+    """Those that no other leads on more probes than it trails on."""
+    wins = Counter((lead.better, lead.worse) for lead in results.ranking)
+    return [name for name in names if all(wins[other, name] <= wins[name, other] for other in names)]
+
+
+def _searches_better(found: list[Standing], name: str) -> str | None:
+    """An encoder that is ahead of this one on both the score and the second figure of the plain search."""
+    for standing in found:
+        plain = {r.encoder: r.figures[:2] for r in standing.results if r.gallery and r.gallery.plain}
+        for other, figures in plain.items() if name in plain else ():
+            if all(theirs.value > ours.value for theirs, ours in zip(figures, plain[name], strict=False)):
+                return other
+    return None
+
+
+def _tie(found: list[Standing]) -> list[str]:
+    ways = dict.fromkeys(more_trials(standing.results[0]) for standing in found)
     return [
-        sum((lead.better == name) - (lead.worse == name) for lead in results.ranking if lead.by == by)
-        for by in ("score", "margin")
+        "The encoders are tied: they cannot be told apart.",
+        f"Choose on other grounds, or, for a closer look, run them {' or '.join(ways)}.",
     ]
 
 
+def _headline(results: Results, found: list[Standing], top: list[str]) -> list[str]:
+    labels = [results.label(name) for name in top]
+    if len(top) > 1:
+        return [f"{listed(labels[:-1], 4)} and {labels[-1]} are tied overall."]
+    if not top:
+        return ["No encoder is ahead overall."]
+    if other := _searches_better(found, top[0]):
+        return [
+            "No encoder is ahead overall.",
+            f"{labels[0]} wins the most probes, but {results.label(other)} has the higher figures in the plain search.",
+        ]
+    if any(lead.worse == top[0] for lead in results.ranking):
+        return [f"{labels[0]} leads overall, but not on every probe."]
+    return [f"{labels[0]} leads.", "No other encoder is shown to beat it on any probe."]
+
+
 def summary(results: Results) -> list[str]:
-    """Who wins most comparisons, and how it stands against the runner-up."""
-    names = list(dict.fromkeys(name for standing in standings(results) for name in standing.encoders))
-    if not names:
-        return []
-    if not results.ranking:
-        return ["The encoders cannot be told apart.", "Choose on other grounds, or raise --probe-trials."]
-    first, second, *_ = sorted(names, key=lambda name: _record(results, name), reverse=True)
-    one, other = results.label(first), results.label(second)
-    if _record(results, first) == _record(results, second):
-        sentences = [f"{one} and {other} lead, and neither is ahead overall."]
-    elif any(lead.worse == first for lead in results.ranking):
-        sentences = [f"{one} leads overall, but not on every probe."]
-    else:
-        sentences = [f"{one} leads.", "No other encoder is shown to beat it on any probe."]
-    for better, worse in [(first, second), (second, first)]:
-        if edge := _edge(results, better, worse):
-            sentences.append(f"Choose {results.label(better)} over {results.label(worse)} for {edge}.")
-    return sentences
+    """Who is ahead, and what to choose for which probe."""
+    found = standings(results)
+    if strangers := list(dict.fromkeys(pair for standing in found for pair in standing.strangers)):
+        said = [f"{_pairs(results, strangers[:1])} ran on different photos, so they are not ranked on those."]
+        return [*said, "To compare them, run them on the same photos.", *_choices(results, found, [])]
+    if not found or not results.ranking:
+        return _tie(found) if found else []
+    top = _unbeaten(results, list(dict.fromkeys(r.encoder for standing in found for r in standing.results)))
+    return _headline(results, found, top) + _choices(results, found, top)
+
+
+def _choices(results: Results, found: list[Standing], top: list[str]) -> list[str]:
+    """The two or three pairs that matter most: those among the best encoders, the top ones first."""
+    leads = [lead for standing in found for lead in standing.leads]
+    record = Counter(lead.better for lead in leads)
+    record.subtract(lead.worse for lead in leads)
+    order = sorted(record, key=lambda name: (name not in top, -record[name]))
+    rivals = [pair for pair in combinations(order, 2) if _edge(results, *pair) or _edge(results, *pair[::-1])]
+    one_each = {first: (first, second) for first, second in reversed(rivals)}
+    shown = [one_each[name] for name in order[: max(1, min(len(top), 3))] if name in one_each]
+    return [
+        f"Choose {results.label(better)} over {results.label(worse)} for {edge}."
+        for pair in shown
+        for better, worse in (pair, pair[::-1])
+        if (edge := _edge(results, better, worse))
+    ]

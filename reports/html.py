@@ -42,7 +42,9 @@ def render(results: Results, figures: dict[str, bytes]) -> str:
         opening=answer.opening(results),
         study_figures=[name for name in figures if name not in PLOTS],
         standings=head_to_head.standings(results) if len(abilities.standalone(results)) > 1 else [],
-        changed=[c for part in parts for c in part.cells if c.comparison and c.flag != "unchanged"],
+        changed=[
+            c for part in parts for c in part.cells if c.comparison and (c.flag != "unchanged" or c.comparison.creep)
+        ],
         courses=depth.courses(results),
         changes=gate_advice,
         encoders=abilities,

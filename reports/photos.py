@@ -1,4 +1,4 @@
-"""What the probes on the user's photos add to the reports."""
+"""What the probes that search the user's photos add to the reports. All of it is read from their figures."""
 
 from __future__ import annotations
 
@@ -7,87 +7,92 @@ from collections import defaultdict
 from latent_probes.errors import listed
 from latent_probes.results.model import Results
 from latent_probes.results.phrases import span
+from latent_probes.results.readings import Loss
 from latent_probes.results.records import Example, ProbeResult
-
-METRICS = {
-    "recall_at_5": "Recall@5",
-    "mean_average_precision": "Mean average precision",
-    "clean_recall": "Recall@1 of the same queries, unchanged",
-    "reindexed_recall": "Recall@1 after re-indexing",
-    "support": "Queries with a neighbour that counts",
-}
 
 
 def searches(results: Results) -> list[ProbeResult]:
     return [result for result in results.results if result.gallery]
 
 
-def having(results: Results, metric: str) -> list[ProbeResult]:
-    return [result for result in results.results if metric in result.metrics]
+def by_probe(results: Results) -> dict[str, list[ProbeResult]]:
+    """The searches that are not set against other conditions, the plain one first."""
+    rows = defaultdict(list)
+    for result in sorted(searches(results), key=lambda result: not (result.gallery and result.gallery.plain)):
+        if result.gallery and not result.gallery.indexed_by and not result.figures[0].loss:
+            rows[result.probe].append(result)
+    return rows
 
 
-def loss(result: ProbeResult) -> str:
-    return f"{result.metrics['loss']:.2f} ({span((result.metrics['loss_low'], result.metrics['loss_high']))})"
+def with_loss(results: Results, in_another_index: bool) -> list[tuple[ProbeResult, Loss]]:
+    """The searches that are: of changed queries, or of another checkpoint's index. The largest loss comes first."""
+    rows = [r for r in results.results if r.gallery and bool(r.gallery.indexed_by) == in_another_index]
+    return sorted(((r, loss) for r in rows if (loss := r.figures[0].loss)), key=lambda pair: -pair[1].value)
 
 
-def has_lost(result: ProbeResult) -> bool:
-    return result.metrics["loss_low"] > 0
+def loss_line(loss: Loss) -> str:
+    return f"{loss.value:.2f} ({span(loss.interval)})"
 
 
-def _losses(results: Results, name: str) -> list[ProbeResult]:
-    """The changes that are shown to cost the encoder recall, worst first."""
-    lost = [result for result in having(results, "clean_recall") if result.encoder == name and has_lost(result)]
-    return sorted(lost, key=lambda result: -result.metrics["loss"])
+def must_reindex(results: Results, name: str) -> bool | None:
+    return next((answer.needed for answer in results.reindexing if answer.encoder == name), None)
 
 
-def _weak_slices(results: Results, name: str) -> list[str]:
+def _weak_slices(result: ProbeResult) -> list[str]:
     return [
         f"{column} = {worst.value} ({result.slices[column][worst.value].rate:.2f})"
-        for result in results.results
         for column, worst in result.worst_slices.items()
-        if result.encoder == name and worst.interval[0] > 0
+        if worst.interval[0] > 0
     ]
 
 
+def _best(results: Results, plain: list[ProbeResult]) -> tuple[ProbeResult, str]:
+    """The best of the plain searches, and what to say of its score."""
+    best = max(plain, key=lambda result: [figure.value for figure in result.figures[:2]])
+    label, others = best.figures[0].label, [result for result in plain if result is not best]
+    if equal := [results.label(result.encoder) for result in others if result.score == best.score]:
+        return best, f"ties with {listed(equal, 3)} on {label}, at {best.score:.2f}"
+    return best, f"has the highest {label}, {best.score:.2f}" if others else f"has a {label} of {best.score:.2f}"
+
+
 def opening(results: Results) -> list[str]:
-    """What breaks the encoder that searches best, and whether an index must be rebuilt."""
-    sentences = []
-    clean = {r.encoder: r.metrics["clean_recall"] for r in having(results, "clean_recall")}
-    clean |= {r.encoder: r.score for r in searches(results) if r.probe == "photos.retrieval"}
-    if clean:
-        best = max(clean, key=lambda name: (clean[name], -sum(r.metrics["loss"] for r in _losses(results, name))))
-        said = []
-        if retrieval := results.get("photos.retrieval", best):
-            said.append(f"has {'the highest recall@1,' if len(clean) > 1 else 'a recall@1 of'} {retrieval.score:.2f}")
-        if losses := _losses(results, best):
-            said.append(f"breaks most on {losses[0].probe} ({losses[0].score:.2f})")
-        if weak := _weak_slices(results, best):
-            said.append(f"is weaker for {listed(weak)}")
-        if said:
-            sentences.append(f"On your photos, {results.label(best)} {', and '.join(said)}.")
-    if stale := [results.label(result.encoder) for result in having(results, "reindexed_recall") if has_lost(result)]:
-        sentences.append(f"Re-index before searching with {listed(stale)}: the old gallery costs recall.")
-    return sentences
+    """How well the best encoder searches, and what breaks it. A control is spoken of only if it is alone."""
+    rivals = [result for result in results.ranked() if result.gallery] or searches(results)
+    names = list(dict.fromkeys(result.encoder for result in rivals))
+    plain = [result for result in rivals if result.gallery and result.gallery.plain]
+    if not names or not all(result.shares_photos_with(plain[0]) for result in plain):
+        return []
+    if len(names) > 1 and results.encoders[names[0]].control:
+        return []
+    changed = [(result, loss) for result, loss in with_loss(results, False) if result.encoder in names]
+    if plain:
+        best, standing = _best(results, plain)
+        name, said, weak = best.encoder, [standing], _weak_slices(best)
+    elif changed:
+        name, said, weak = max(changed, key=lambda pair: (pair[1].before, pair[0].score))[0].encoder, [], []
+    else:
+        return []
+    lost = [result for result, loss in changed if result.encoder == name and loss.interval[0] > 0]
+    said += [f"breaks most on {result.probe} ({result.score:.2f})" for result in lost[:1]]
+    said += [f"is weaker for {listed(weak)}"] if weak else []
+    return [f"On your photos, {results.label(name)} {', and '.join(said)}."] if said else []
 
 
-def _result_lines(results: Results, result: ProbeResult) -> list[str]:
-    metrics, lines = result.metrics, []
-    if "k" in metrics:
-        chance = result.controls["chance"]
-        lines.append(f"index {result.score:.2f} over the {metrics['k']:.0f} nearest; chance is {chance:.2f}.")
-    elif "reindexed_recall" in metrics and result.gallery:
-        advice = "Re-index." if has_lost(result) else "These photos show no gain from re-indexing."
-        lines.append(
-            f"recall@1 {result.score:.2f} in the gallery of {result.gallery.indexed_by}, and "
-            f"{metrics['reindexed_recall']:.2f} in its own, a loss of {loss(result)}. {advice}"
-        )
-    elif result.probe == "photos.retrieval" and result.gallery:
-        lines.append(
-            f"recall@1 {result.score:.3f}, recall@5 {metrics['recall_at_5']:.3f}, mAP "
-            f"{metrics['mean_average_precision']:.3f}; {result.gallery.queries:,} queries, {result.gallery.photos:,} "
-            "in the gallery."
-        )
-    return [f"{result.probe} of {results.label(result.encoder)}: {line}" for line in lines + worst_lines(result)]
+def _figures_line(result: ProbeResult) -> str:
+    assert result.gallery is not None
+    figures = ", ".join(f"{figure.label} {figure.value:.3f}" for figure in result.figures)
+    chance = f"; chance is {result.controls['chance']:.2f}" if "chance" in result.controls else ""
+    sizes = f"{result.gallery.queries:,} queries, {result.gallery.photos:,} in the gallery"
+    return f"{figures} {result.detail}".strip() + f"; {sizes}{chance}."
+
+
+def _visit_line(results: Results, result: ProbeResult, loss: Loss) -> str:
+    assert result.gallery is not None
+    advice = {True: " Re-index.", False: " The old index can stay.", None: ""}[must_reindex(results, result.encoder)]
+    return (
+        f"{result.figures[0].label} {result.score:.2f} in the gallery of {result.gallery.indexed_by}, and "
+        f"{loss.before:.2f} in its own, a loss of {loss_line(loss)}.{advice}"
+    )
 
 
 def worst_lines(result: ProbeResult) -> list[str]:
@@ -95,7 +100,7 @@ def worst_lines(result: ProbeResult) -> list[str]:
         f"the worst {column} is {worst.value}, at {result.slices[column][worst.value].rate:.2f}, which is "
         f"{worst.gap:.2f} ({span(worst.interval)}) below the rest."
         if worst.gap > 0
-        else f"every {column} has the same recall@1."
+        else f"every {column} has the same {result.figures[0].label}."
         for column, worst in result.worst_slices.items()
     ]
 
@@ -111,15 +116,16 @@ def ease_lines(results: Results) -> list[str]:
 
 
 def terminal_lines(results: Results) -> list[str]:
-    lines = [line for result in searches(results) for line in _result_lines(results, result)]
-    losses = defaultdict(list)
-    for result in sorted(having(results, "clean_recall"), key=lambda result: -result.metrics["loss"]):
-        losses[result.encoder].append(f"{result.probe} {loss(result)}")
-    lines += [
-        f"Loss of recall@1 against the clean query, for {results.label(name)}: {'; '.join(losses[name])}."
-        for name in results.encoders
-        if name in losses
-    ]
+    rows = [result for some in by_probe(results).values() for result in some]
+    said = [(result, line) for result in rows for line in [_figures_line(result), *worst_lines(result)]]
+    said += [(result, _visit_line(results, result, loss)) for result, loss in with_loss(results, True)]
+    lines = [f"{result.probe} of {results.label(result.encoder)}: {line}" for result, line in said]
+    for name in results.encoders:
+        if losses := [pair for pair in with_loss(results, False) if pair[0].encoder == name]:
+            each = "; ".join(f"{result.probe} {loss_line(loss)}" for result, loss in losses)
+            lines.append(
+                f"Loss of {losses[0][0].figures[0].label} against the clean query, for {results.label(name)}: {each}."
+            )
     return lines + ease_lines(results) + results.data_notes
 
 

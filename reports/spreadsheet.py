@@ -8,7 +8,7 @@ from typing import Any
 
 from latent_probes.reports import wording
 from latent_probes.results.model import Results
-from latent_probes.results.table import COLUMNS, probe_rows
+from latent_probes.results.table import columns_of, probe_rows
 
 
 def _inert(value: Any) -> Any:
@@ -29,7 +29,7 @@ def render(results: Results) -> str:
             for c in claims
         ]
     file = io.StringIO()
-    writer = csv.DictWriter(file, ["kind", *COLUMNS])
+    writer = csv.DictWriter(file, ["kind", *columns_of(results)])
     writer.writeheader()
     writer.writerows({name: _inert(value) for name, value in row.items()} for row in rows)
     return file.getvalue()

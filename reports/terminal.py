@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Callable, Iterable
 
 from latent_probes.reports import answer, photos, wording
-from latent_probes.reports.gate_advice import drift_lines
+from latent_probes.reports.gate_advice import drift_lines, margin_lines
 from latent_probes.reports.head_to_head import METHOD, lead_line, level_line, standings, summary
 from latent_probes.results.matrix import Cell, Section, sections
 from latent_probes.results.model import Results
@@ -31,11 +31,13 @@ def _cell_lines(cell: Cell) -> list[str]:
     return [line.replace("inconclusive", "inc.") for line in (cell.heading, *cell.small_print)]
 
 
-def _table(results: Results, parts: list[Section], width: int, show: Callable[[Cell], list[str]]) -> list[str]:
+def _table(
+    results: Results, parts: list[Section], width: int, show: Callable[[Cell], list[str]], least: int = _CELL
+) -> list[str]:
     first = min(max(len(name) for part in parts for name in [part.title, *part.rows]) + 2, _WIDEST + 2)
     blocks: list[dict[str, int]] = [{}]
     for name in results.encoders:
-        size = max(_CELL, min(len(name), _WIDEST)) + 1
+        size = max(least, min(len(name), _WIDEST)) + 1
         if blocks[-1] and first + sum(blocks[-1].values()) + size > width + 1:
             blocks.append({})
         blocks[-1][name] = size
@@ -78,18 +80,27 @@ def _ending(results: Results, width: int, most_reasons: int | None) -> list[str]
 
 
 def changes(results: Results, width: int) -> list[str]:
-    """Each probe's change, and that of its margin."""
+    """Each probe's change, with that of each of its figures and, on drawings, of its margin."""
 
     def show(cell: Cell) -> list[str]:
-        margin = cell.comparison.margin if cell.comparison else None
-        return [cell.heading, f"{margin.new - margin.old:+.3f}" if margin else ""]
+        if not (comparison := cell.comparison):
+            return [cell.heading]
+        moves = [f"{c.label} {c.new - c.old:+.3f}" for c in comparison.figures if c.kind == "figure"]
+        if (margin := comparison.margin) and not (cell.result and cell.result.on_photos):
+            moves.append(f"margin {margin.new - margin.old:+.3f}")
+        return [cell.heading, *moves]
 
-    table = _table(results, [Section("Change of margin", sections(results)[0].rows)], width, show)
-    return _opening(results, width) + table + _ending(results, width, None)
+    table = _table(results, [Section("Changes", sections(results)[0].rows)], width, show, least=16)
+    return _opening(results, width) + table + wrapped(margin_lines(results), width) + _ending(results, width, None)
 
 
 def head_to_head(results: Results, width: int) -> list[str]:
-    lines = [*wrapped(summary(results) or ["The encoders share no probe, so none can be ranked."], width), ""]
+    lines = [
+        *wrapped(
+            summary(results) or ["No two encoders share a probe, other than controls, so none can be ranked."], width
+        ),
+        "",
+    ]
     for standing in standings(results):
         said = [*(lead_line(results, lead) for lead in standing.leads), level_line(results, standing)]
         lines += [*wrapped([standing.probe], width), *(f"  {line}" for line in wrapped(said, width - 2))]

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from latent_probes.errors import DataError, listed
 from latent_probes.stimuli.albums import Album, Entry, PhotoSource, read_album, shuffled
 from latent_probes.stimuli.folders import rank
+from latent_probes.stimuli.rosters import Roster, find, mark
 from latent_probes.stimuli.tables import folded
 from latent_probes.stimuli.trials import Episode
 
@@ -56,8 +57,7 @@ def cut_episodes(album: Album, *, count: int, seed: int) -> Episodes:
         if len(chosen) < 4:
             break
         deck.spent.update(entry.group for entry in chosen)
-        photos, labels, groups = zip(*((entry.photo, entry.label, entry.group) for entry in chosen), strict=True)
-        episodes.append(Episode(photos, labels, groups))
+        episodes.append(_episode(chosen))
 
     notes = []
     if deck.lonely:
@@ -67,6 +67,20 @@ def cut_episodes(album: Album, *, count: int, seed: int) -> Episodes:
     if run_out and 2 * len(run_out) <= len(deck.classes):
         notes.append(f"These classes ran out of photos first: {listed(map(repr, run_out))}.")
     return Episodes(episodes, notes)
+
+
+def episodes_again(album: Album, roster: Roster, seed: int) -> list[Episode] | None:
+    """The episodes of an earlier run, or None if a photo of them is gone."""
+    found = find(roster.photos, shuffled(album.entries, seed), album.digests)
+    if found is None:
+        return None
+    entries = {mark(entry.photo, album.digests): entry for entry in reversed(found)}
+    return [_episode([entries[one] for one in trial]) for trial in roster.trials]
+
+
+def _episode(entries: list[Entry]) -> Episode:
+    photos, labels, groups = zip(*((entry.photo, entry.label, entry.group) for entry in entries), strict=True)
+    return Episode(photos, labels, groups)
 
 
 class _Deck:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
 
-from latent_probes.errors import DataError, listed
+from latent_probes.errors import DataError, NotApplicableError, listed
 from latent_probes.numerics.ranks import AnswerKey
 from latent_probes.numerics.rates import Units
 from latent_probes.numerics.robustness import Confounder
@@ -17,7 +17,8 @@ from latent_probes.stimuli.albums import Album, Entry, shuffled
 from latent_probes.stimuli.changes import Particulars, as_word
 from latent_probes.stimuli.folders import rank
 from latent_probes.stimuli.images import Digests, Photo
-from latent_probes.stimuli.pairs import shuffled_pairs
+from latent_probes.stimuli.pairs import Pair, shuffled_pairs
+from latent_probes.stimuli.rosters import Roster, find, mark, marks
 from latent_probes.stimuli.splits import kind_of, sides
 
 MOST_QUERIES = 1000
@@ -33,7 +34,10 @@ class Gallery:
     #: Without labels, a query's one right answer is the photo that has its `key`: its original.
     labelled: bool
     seed: int
-    notes: list[str] = field(default_factory=list)
+    notes: list[str]
+    roster: Roster
+    #: Gives the gallery of an earlier run from the same source, or None if a photo of it is gone.
+    again: Callable[[Roster], Gallery | None]
 
     @cached_property
     def key(self) -> AnswerKey:
@@ -63,7 +67,7 @@ class Gallery:
         """The queries' independent units, given the place in the gallery that each found first."""
         asking = {query.key: index for index, query in enumerate(self.queries)}
         found = [asking.get(self.photos[place].key) if place >= 0 else None for place in nearest]
-        return Units.of(self.key.query_groups, found)
+        return Units.of(self.key.query_groups, found, min(1, len(self.queries) / len(self.photos)))
 
     def originals(self) -> list[int]:
         """For pairs, the place in the gallery of each query's image before the change."""
@@ -71,23 +75,20 @@ class Gallery:
         return [places[query.key] for query in self.queries]
 
     def confounder(self, column: str) -> Confounder:
-        """It is an error if the column cannot be told apart from the label."""
+        """It does not apply where the column cannot be told apart from the label, as when it groups the classes."""
         if not self.labelled:
             raise DataError(f"--probe-by {column} needs labels. Add a column headed label.")
         confounder = Confounder(self.key, *([entry.values[column] for entry in side] for side in self._sides))
         candidates = confounder.candidates()
         if len({entry.values[column] for entry in self.queries + self.photos}) < 2:
-            cause = f"every photo has the same {column}"
-        elif not candidates[:, 0].any():
+            raise DataError(f"--probe-by {column} tells nothing: every photo has the same {column}. Choose another.")
+        if not candidates[:, 0].any():
             cause = f"the label determines {column}: no query has a photo of its label and another {column} to find"
         elif not candidates.all(axis=1).any():
             cause = f"{column} determines the label: no query has a photo of its {column} and another label to find"
         else:
             return confounder
-        raise DataError(
-            f"--probe-by {column} cannot be told from the label, since {cause}. "
-            f"Add photos so that classes share several values of {column}, or choose another column."
-        )
+        raise NotApplicableError(cause)
 
 
 class _Sampling:
@@ -201,9 +202,35 @@ def photo_gallery(album: Album, *, size: int, seed: int) -> Gallery:
     queries = queries or photos[:most]
     if len(queries) == most < len(asking or photos):
         notes.append(f"The queries are a seeded sample: {most:,} of {len(asking or photos):,}.")
-    notes = album.notes + notes + sampling.notes()
+    total = len(asking) + len(pool) - len(sampling.copies)
+    roster = Roster(total, marks(photos, album.digests), marks(queries, album.digests))
+    return _of_album(album, sampling, photos, queries, seed, notes, roster)
+
+
+def _photo_gallery_again(album: Album, seed: int, roster: Roster) -> Gallery | None:
+    (asking, pool, notes), sampling = _split(album), _Sampling(album.digests)
+    queries = find(roster.queries, shuffled(asking or pool, seed), album.digests)
+    photos = find(roster.photos, shuffled(pool, seed), album.digests)
+    if queries is None or photos is None:
+        return None
+    queries = sampling.distinct(queries, len(queries)) if asking else []
+    photos = sampling.distinct(photos, len(photos))
+    queries = queries or [entry for entry in photos if mark(entry.photo, album.digests) in roster.queries]
+    return _of_album(album, sampling, photos, queries, seed, notes, roster)
+
+
+def _of_album(
+    album: Album,
+    sampling: _Sampling,
+    photos: list[Entry],
+    queries: list[Entry],
+    seed: int,
+    notes: list[str],
+    roster: Roster,
+) -> Gallery:
+    notes, again = album.notes + notes + sampling.notes(), partial(_photo_gallery_again, album, seed)
     photos, queries = sampling.regrouped(photos), sampling.regrouped(queries)
-    return _answerable(Gallery(photos, queries, album.digests, album.labelled, seed, notes))
+    return _answerable(Gallery(photos, queries, album.digests, album.labelled, seed, notes, roster, again))
 
 
 def _sampled(size: int, available: str) -> str:
@@ -226,7 +253,20 @@ def _answerable(gallery: Gallery) -> Gallery:
 
 def pair_gallery(source: Path, *, size: int, seed: int) -> Gallery:
     """The images after the change search those before it."""
-    pairs, digests = shuffled_pairs(source, seed), Digests()
+    return _of_pairs(shuffled_pairs(source, seed), Digests(), size, seed)
+
+
+def _pair_gallery_again(pairs: list[Pair], digests: Digests, seed: int, roster: Roster) -> Gallery | None:
+    kept, befores, afters = [], set(roster.photos), set(roster.queries)
+    for pair in pairs:
+        if (befores or afters) and (before := mark(Photo(pair.before), digests)) in roster.photos:
+            kept.append(pair)
+            befores.discard(before)
+            afters.discard(mark(Photo(pair.after), digests))
+    return None if befores or afters else _of_pairs(kept, digests, len(kept), seed, roster)
+
+
+def _of_pairs(pairs: list[Pair], digests: Digests, size: int, seed: int, roster: Roster | None = None) -> Gallery:
     subjects = Counter(label for label, _ in {(pair.label, pair.subject or pair.before) for pair in pairs})
     labelled = "" not in subjects and len(subjects) > 1 and max(subjects.values()) > 1
     sampling = _Sampling(digests)
@@ -239,9 +279,12 @@ def pair_gallery(source: Path, *, size: int, seed: int) -> Gallery:
 
     def afters() -> Iterator[Entry]:
         for pair in pairs:
-            if pair.row in originals:
+            if pair.row in originals and (roster is None or mark(Photo(pair.after), digests) in roster.queries):
                 yield replace(originals[pair.row], photo=Photo(pair.after), row=pair.row)
 
     notes = [_sampled(size, f"{len(pairs):,} pairs")] if len(photos) == size < len(pairs) else []
-    queries = _Sampling(digests).distinct(afters(), MOST_QUERIES)
-    return _answerable(Gallery(sampling.regrouped(photos), sampling.regrouped(queries), digests, labelled, seed, notes))
+    queries = (asking := _Sampling(digests)).distinct(afters(), MOST_QUERIES)
+    roster = roster or Roster(2 * (len(pairs) - len(asking.copies)), marks(photos, digests), marks(queries, digests))
+    photos, queries = sampling.regrouped(photos), sampling.regrouped(queries)
+    again = partial(_pair_gallery_again, pairs, digests, seed)
+    return _answerable(Gallery(photos, queries, digests, labelled, seed, notes, roster, again))

@@ -149,6 +149,9 @@ class Digests:
             self._by_photo[photo] = self._of_file(photo) if isinstance(photo, Photo) else pixel_digest(photo.draw())
         return self._by_photo[photo]
 
+    def knows(self, photo: Photo | Picture) -> bool:
+        return photo in self._by_photo
+
     def _of_file(self, photo: Photo) -> str:
         with opened(photo.path), photo.path.open("rb") as file:
             content = hashlib.file_digest(file, "sha256").digest()

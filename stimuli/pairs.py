@@ -10,6 +10,7 @@ from latent_probes.errors import DataError, listed
 from latent_probes.stimuli.albums import GROUP_HEADINGS, LABEL_HEADINGS
 from latent_probes.stimuli.folders import check_headers, images_under, listed_files, rank, subfolders
 from latent_probes.stimuli.images import Digests, Photo
+from latent_probes.stimuli.rosters import Roster, mark
 from latent_probes.stimuli.tables import folded, one_spelling, read_table
 from latent_probes.stimuli.trials import Grid
 
@@ -102,3 +103,19 @@ def pair_grids(source: Path, *, count: int, seed: int) -> list[Grid]:
     if len(chosen) < 2:
         raise DataError(f"{source} has {len(chosen)} subject(s), and a trial needs 2. Add more pairs.")
     return [Grid([p.before, p.after] for p in chosen[i : i + 2]) for i in range(0, len(chosen) - 1, 2)]
+
+
+def count_paired(source: Path) -> int:
+    return 2 * len(_read(source))
+
+
+def pair_grids_again(source: Path, roster: Roster, seed: int) -> list[Grid] | None:
+    """The grids of an earlier run, or None if a pair of them is gone."""
+    rows = [[tuple(trial[:2]), tuple(trial[2:])] for trial in roster.trials]
+    wanted, found, digests = {row for grid in rows for row in grid}, dict[tuple[str, ...], Pair](), Digests()
+    for pair in shuffled_pairs(source, seed):
+        if (row := (mark(Photo(pair.before), digests), mark(Photo(pair.after), digests))) in wanted:
+            found[row] = pair
+        if len(found) == len(wanted):
+            return [Grid([found[row].before, found[row].after] for row in grid) for grid in rows]
+    return None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import random
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -21,7 +21,7 @@ from latent_probes.encoders.engine import Engine
 from latent_probes.encoders.spec import LINE_UP
 from latent_probes.errors import NotApplicableError, ProbeError, did_you_mean
 from latent_probes.gate.judge import require_compared
-from latent_probes.options.columns import Column
+from latent_probes.options.columns import Column, columns_from
 from latent_probes.options.given import RawOptions
 from latent_probes.options.keywords import flags_from, wrong_type
 from latent_probes.options.settings import settings_from
@@ -45,32 +45,64 @@ def evaluate(
     baseline: Results | str | os.PathLike[str] | None = None,
     **options: Any,
 ) -> Results:
-    """Probe one model, and return what a run would save. Its mode, its device and the random state are kept.
+    """Probe one model or several, and return what a run would save. Modes, devices and the random state are kept.
 
-    `model` is a SPEC, an encoder, a transformers, timm or open_clip model, any torch module with the
-    transform for one image as `processor`, or a callable from Pillow images to vectors. `options` are the
-    `--probe-*` options by their last words: `trials=48`, `search=0`, `pairs={"night": "data/pairs"}`.
+    `model` is a SPEC, an encoder, a transformers, timm or open_clip model, any torch module with the transform for one
+    image as `processor`, or a callable from Pillow images to vectors. `{NAME: model, ...}` gives several, and
+    `processor` may then be such a mapping too. Each `--probe-NAME` flag is the keyword `NAME`: `trials=48`,
+    `against="old"`, `pairs={"night": "data/pairs"}`.
     """
     if not isinstance(name, str | None):
         raise wrong_type("name", "text", name)
     if not isinstance(baseline, Results | str | os.PathLike | None):
         raise wrong_type("baseline", "a path or an earlier call's results", baseline)
-    if processor is not None and not callable(processor):
-        raise wrong_type("processor", "an image processor or a transform", processor)
-    asked = None if probes is None else _probes_from(probes)
-    spec = os.fspath(model) if isinstance(model, str | os.PathLike) else None
+    models = _models_from(model, name)
+    processors, asked = _processors_from(processor, models), None if probes is None else _probes_from(probes)
     flags = flags_from(options) | {"baseline": None if isinstance(baseline, Results) else baseline}
-    if spec is not None:
-        flags["model"] = [f"{name}={spec}" if name else spec]
-    elif name in LINE_UP:
-        raise ProbeError(f"The name {name!r} is reserved for the line-up's model. Choose another.")
-    column = Column(name=name or "model", spec=str(getattr(model, "spec", "") or type(model).__name__), root=Path.cwd())
     given = require_whole(baseline, "The baseline") if isinstance(baseline, Results) else None
-    settings = settings_from(RawOptions(flags, Path.cwd()), None if spec is not None else [column], given)
+    settings = settings_from(RawOptions(flags, Path.cwd()), _columns(models), given)
     with _random_state_kept(), closing(runner := Runner(settings)):
-        if spec is None:
-            _adopt(runner, column, model, processor)
+        for key, one in models.items():
+            if not isinstance(one, str | os.PathLike):
+                _adopt(runner, key or "model", one, processors[key])
         return _run(runner, *_plan(runner, asked))
+
+
+def _models_from(model: Any, name: str | None) -> dict[str | None, Any]:
+    if not isinstance(model, Mapping):
+        return {name or None: model}
+    if name is not None:
+        raise ProbeError("evaluate() takes its names from the keys of {NAME: model}. Leave name= out.")
+    if not model or not all(isinstance(key, str) and key.strip() and key.isprintable() for key in model):
+        raise ProbeError("evaluate() takes several models as {NAME: model, ...}, each with a name in plain text.")
+    return dict(model)
+
+
+def _processors_from(processor: Any, models: Mapping[str | None, Any]) -> dict[str | None, Any]:
+    given = dict(processor) if isinstance(processor, Mapping) else dict.fromkeys(models, processor)
+    for key, one in given.items():
+        if key not in models:
+            raise ProbeError(f"evaluate()'s processor= names {key!r}, which is not among the models. Check the keys.")
+        if not (one is None or callable(one) or (isinstance(one, tuple) and len(one) == 2 and all(map(callable, one)))):
+            raise wrong_type("processor", "an image processor or a transform", one)
+    return dict.fromkeys(models) | given
+
+
+def _columns(models: Mapping[str | None, Any]) -> list[Column]:
+    columns = []
+    for name, model in models.items():
+        if isinstance(model, str | os.PathLike):
+            if not (spec := os.fspath(model)).strip():
+                raise ProbeError("evaluate() was given an empty SPEC. Name a model.")
+            columns += columns_from([f"{name}={spec}" if name else spec], Path.cwd())
+        elif name in LINE_UP:
+            raise ProbeError(f"The name {name!r} is reserved for the line-up's model. Choose another.")
+        else:
+            spec = str(getattr(model, "spec", "") or type(model).__name__)
+            columns.append(Column(name=name or "model", spec=spec, root=Path.cwd()))
+    if len({column.name for column in columns}) < len(columns):
+        raise ProbeError("A model has the name of a sweep's step. Give it another.")
+    return columns
 
 
 def _probes_from(probes: object) -> list[str | Probe]:
@@ -82,15 +114,15 @@ def _probes_from(probes: object) -> list[str | Probe]:
     return given
 
 
-def _adopt(runner: Runner, column: Column, model: Any, processor: Any) -> None:
+def _adopt(runner: Runner, name: str, model: Any, processor: Any) -> None:
     """A model in memory runs where it is, and is cached for this call only."""
-    backend, lineup = None, runner.lineup
+    backend, lineup, column = None, runner.lineup, runner.lineup.columns[name]
     if "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module):
         from latent_probes.encoders.backends.in_memory import wrap
 
         if backend := wrap(column.spec, model, processor, lineup.options_for(column.name)):
             dtype = str(backend.dtype).removeprefix("torch.")
-            lineup.options = replace(lineup.options, device=backend.device.type, dtype=dtype)
+            lineup.placed[name] = replace(lineup.options, device=backend.device.type, dtype=dtype)
 
     def encoder() -> Encoder:
         if backend is not None:

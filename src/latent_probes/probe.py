@@ -16,6 +16,7 @@ from latent_probes.measures.measure import Measure
 from latent_probes.options.settings import Settings
 from latent_probes.results.records import ClaimResult, ClaimStatus
 from latent_probes.stimuli.galleries import Gallery
+from latent_probes.stimuli.rosters import Roster
 from latent_probes.stimuli.sampler import Sampler
 from latent_probes.stimuli.trials import Trial
 
@@ -31,13 +32,17 @@ class FromFiles:
     read: Callable[..., Sequence[Trial]]
     #: With the same arguments, what the user should know of how the data was read.
     notes: Callable[..., Sequence[str]] | None = None
+    #: `again(roster, seed)` gives an earlier run's trials, or None if a photo is gone. `total` counts the photos.
+    again: Callable[[Roster, int], Sequence[Trial] | None] | None = None
+    total: Callable[[], int] = lambda: 0
 
 
 @dataclass(frozen=True)
 class FromGallery:
     """Queries that search a whole gallery of the user's photos. The probe's measure is a `GalleryMeasure`."""
 
-    read: Callable[[], Gallery]
+    #: Without it, the labelled photos of `--probe-photos`.
+    read: Callable[[], Gallery] | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,11 +5,12 @@ from __future__ import annotations
 import shutil
 from argparse import Namespace
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from latent_probes.encoders.spec import TRAINED
 from latent_probes.errors import ProbeError, listed
+from latent_probes.gate.joining import joined
 from latent_probes.gate.judge import judge, require_compared
 from latent_probes.gate.ranking import ranking
 from latent_probes.gate.saved import read_results
@@ -21,7 +22,8 @@ from latent_probes.probe import built_in_claims, built_in_probes
 from latent_probes.reports import terminal, wording
 from latent_probes.reports.folder import check_folder, write_report
 from latent_probes.results.baseline import accept, read_baseline, require_whole
-from latent_probes.results.merge import merge, side_by_side
+from latent_probes.results.history import got_worse
+from latent_probes.results.merge import side_by_side
 from latent_probes.results.model import Results
 from latent_probes.results.storage import read_file, write_results
 from latent_probes.runner.evidence import Evidence
@@ -100,6 +102,9 @@ def accept_command(arguments: Namespace) -> int:
     except ProbeError as error:
         raise ProbeError(f"{error} To overwrite it, add --replace.") from error
     accepted = accept(results, old, arguments.only, add=arguments.add)
+    if arguments.replace and target.exists():
+        with suppress(ProbeError):  # a damaged baseline has nothing to tell
+            accepted.notes.extend(got_worse(read_file(target), accepted.baseline))
     write_results(accepted.baseline, target)
     taken = {r.probe for r in results.results if not arguments.only or r.probe in arguments.only}
     _show([f"{'Updated' if old else 'Wrote'} {target}: {listed(sorted(taken), 24)}.", *accepted.notes])
@@ -114,7 +119,7 @@ def report_command(arguments: Namespace) -> int:
     in_place = output.exists() and any(output.samefile(file) for file in parts)
     if in_place and len(parts) > 1:
         raise ProbeError(f"The merged results would overwrite {output}, one of the inputs. Choose another -o.")
-    results = conclude(next(iter(parts.values())) if in_place else merge(parts))
+    results = conclude(next(iter(parts.values()))) if in_place else joined(parts)
     check_folder(arguments.output)
     write_report(results, arguments.output, keep_results=in_place)
     _show([*terminal.render(results, _width()), f"Report: {arguments.output / 'index.html'}"])

@@ -1,66 +1,26 @@
-"""One probe on two checkpoints: the same trials, compared in pairs."""
+"""One probe on two checkpoints: what its figures did, and the ruling on that."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
-from statistics import fmean
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal, NamedTuple
 
-from latent_probes.errors import IncomparableError
+from latent_probes.gate.moves import FEWEST_TRIALS, ROUNDING, Better, figure_change, moved, part_changes
+from latent_probes.gate.pairing import Pairing, difference
 from latent_probes.gate.policy import Direction, Policy
-from latent_probes.numerics.stats import mean_interval, trials_to_narrow
-from latent_probes.results.records import Comparison, Difference, Outcome, ProbeResult, TrialValues
+from latent_probes.numerics.paired import Paired
+from latent_probes.results.phrases import move_line
+from latent_probes.results.readings import Reading
+from latent_probes.results.records import Comparison, Creep, Difference, FigureChange, Outcome, ProbeResult
 
 #: The chance of any false alarm in a whole run.
 ALPHA = 0.05
-#: A change of margin this large must be excluded before a probe counts as unchanged.
-MATERIAL = 0.1
-#: A change of score this large is never called unchanged, significant or not.
-MATERIAL_SCORE = 0.2
-#: With fewer trials, a fault on a third of all stimuli would go unseen more than 5% of the time.
-FEWEST_TRIALS = 8
-#: A subgroup with fewer trials is gated only as part of the whole.
-FEWEST_IN_A_SLICE = 4
-#: Margins of one model differ by far less than this between machines and batch sizes.
-ROUNDING = 1e-3
-
-_UNWANTED = {"higher": [-1], "lower": [1], "steady": [-1, 1], "ignored": [-1]}
-
-
-@dataclass(frozen=True)
-class PairedTrials:
-    pairs: list[tuple[TrialValues, TrialValues]]
-    #: How many independent trials they amount to.
-    units: int
-    #: Where photos search each other, the shares that tie their trials together. See `GalleryInfo`.
-    mutual: float = 0.0
-    overlap: float = 0.0
-
-    @classmethod
-    def of(cls, pairs: list[tuple[TrialValues, TrialValues]], *results: ProbeResult) -> PairedTrials:
-        units = min([len(pairs), *(r.independent for r in results if r.independent is not None)])
-        galleries = [result.gallery for result in results if result.gallery]
-        if not galleries:
-            return cls(pairs, units)
-        return cls(pairs, units, max(g.mutual for g in galleries), max(g.overlap for g in galleries))
-
-    def widening(self, field: Literal["rate", "margin", "share"]) -> float:
-        """Mutual neighbours miss together. A photo that is searched too moves three margins on average: its own,
-        and those of which it is the target or the rival."""
-        return math.sqrt(1 + (self.mutual if field == "rate" else 2 * self.overlap))
-
-    def values(self, field: Literal["rate", "margin", "share"]) -> list[tuple[float, float]]:
-        both = [(getattr(old, field), getattr(new, field)) for old, new in self.pairs]
-        return [pair for pair in both if None not in pair]
-
-    def moves(self, field: Literal["rate", "margin", "share"]) -> list[float]:
-        return [new - old for old, new in self.values(field)]
-
-    def difference(self, field: Literal["rate", "margin", "share"], alpha: float) -> Difference:
-        old, new = (round(fmean(side), 6) for side in zip(*self.values(field), strict=True))
-        low, high = mean_interval(self.moves(field), alpha, self.units, self.widening(field))
-        return Difference(old=old, new=new, interval=(round(low, 6), round(high, 6)))
+#: On drawings, a change of margin this large must be excluded before a probe counts as unchanged.
+MATERIAL_MARGIN = 0.1
+#: A figure that falls this far is never called unchanged, significant or not: on drawings, and from 200 queries on.
+MATERIAL_FALL, MATERIAL_FALL_OF_MANY, MANY_QUERIES = 0.2, 0.1, 200
 
 
 class Ruling(NamedTuple):
@@ -69,144 +29,225 @@ class Ruling(NamedTuple):
     trials_to_settle: int | None = None
 
 
-def moved(difference: Difference, tolerance: float) -> int:
-    """1 or -1 if it rose or fell, significantly and by more than the tolerance; else 0."""
-    low, high = difference.interval
-    if abs(difference.new - difference.old) <= tolerance or low <= 0 <= high:
-        return 0
-    return 1 if low > 0 else -1
-
-
-def _paired(old: ProbeResult, new: ProbeResult) -> PairedTrials:
-    before, after = ({trial.index: trial for trial in result.trials} for result in (old, new))
-    pairs = [(trial, after[index]) for index, trial in before.items() if index in after]
-    dropped = any(index < (new.asked or 0) for index in before.keys() - after.keys())
-    differ = not pairs or dropped or any(a.digest != b.digest for a, b in pairs)
-    if differ and new.gallery:
-        raise IncomparableError(
-            f"{new.probe} ran on other images than the baseline did, or asked otherwise: the photos, their labels, "
-            "groups or columns, --probe-gallery, a change's level or the prompt has changed. Restore it, or run the "
-            "baseline's checkpoint again and accept that."
-        )
-    if differ:
-        raise IncomparableError(
-            f"{new.probe} ran on other images than the baseline did: the data, the probe or Pillow's drawing has "
-            "changed. Restore it, or run the baseline's checkpoint again and accept that."
-        )
-    return PairedTrials.of(pairs, old, new)
-
-
-def _paired_slices(old: ProbeResult, new: ProbeResult) -> dict[str, PairedTrials]:
-    """The baseline's subgroups that are large enough to test."""
-    slices = {}
-    for name, before in old.slice_trials.items():
-        after = new.slice_trials.get(name, [])
-        if [trial.index for trial in before] != [trial.index for trial in after]:
-            raise IncomparableError(
-                f"The baseline gates {new.probe} for {name}, and this run has other photos there, or none. Give "
-                f"--probe-by {' --probe-by '.join(old.slices)} with the same values, or accept a new baseline."
-            )
-        if len(before) >= FEWEST_IN_A_SLICE:
-            slices[name] = PairedTrials.of(list(zip(before, after, strict=True)))
-    return slices
-
-
-def _most_changed(trials: PairedTrials) -> list[str]:
-    largest = sorted(trials.pairs, key=lambda pair: -abs(pair[1].margin - pair[0].margin))[:3]
-    return [
-        f"trial {new.index} ({new.label}): {old.margin:+.3f} to {new.margin:+.3f}"
-        for old, new in largest
-        if abs(old.margin - new.margin) >= ROUNDING
-    ]
-
-
 @dataclass(frozen=True)
 class Comparer:
     policy: Policy
     #: The number of cells that the run compares. They share its chance of a false alarm.
     cells: int
 
-    def alpha(self, probe: str) -> float:
-        """Each side of an interval takes half of this. The share alarms on both; margin and score on the unwanted."""
-        return ALPHA / (max(self.cells, 1) * (1 + len(_UNWANTED[self.policy.direction(probe)])))
-
-    def compare(self, old: ProbeResult, new: ProbeResult, same_weights: bool = False) -> Comparison:
-        trials, slices, direction = _paired(old, new), _paired_slices(old, new), self._direction(old, new)
-        score, margin = (trials.difference(field, self.alpha(new.probe)) for field in ("rate", "margin"))
-        share = trials.difference("share", self.alpha(new.probe)) if trials.values("share") else None
-        if same_weights and max(map(abs, trials.moves("margin") + trials.moves("rate"))) < ROUNDING:
-            ruling = Ruling("unchanged")
-        else:
-            ruling = self._rule(new.probe, trials, score, margin, share)
-            if ruling.change != "regressed":
-                ruling = self._rule_on_slices(new.probe, slices) or ruling
-        allowed = direction == "ignored" or (ruling.change == "undecided" and self.policy.allow_undecided)
-        wanted = {1, -1}.difference(_UNWANTED[direction])
-        gained = {moved(score, ROUNDING), moved(margin, ROUNDING)} - {0}
+    def compare(self, old: ProbeResult, new: ProbeResult, same_weights: bool = False, goal: bool = False) -> Comparison:
+        """With `goal`, the probe is what a sweep is meant to improve, so its share is meant to move."""
+        self.policy.require_figures(new.probe, [figure.name for figure in new.figures])
+        case = _Compared(Pairing.of_gate(old, new), self.policy, self._direction(old, new), self.cells)
+        ruling = Ruling("unchanged") if same_weights and case.is_still() else case.rule(goal)
+        excused = {"undecided": self.policy.allow_undecided, "shifted": goal}.get(ruling.change, False)
+        small = {change.ruling for change in case.judged}
+        score = case.figures[0]
         return Comparison(
             probe=new.probe,
             encoder=new.encoder,
             against=old.encoder,
             change=ruling.change,
-            fails=ruling.change in ("regressed", "shifted", "undecided") and not allowed,
+            fails=ruling.change not in ("unchanged", "improved") and not excused and case.direction != "ignored",
             reason=ruling.reason,
-            direction=direction,
-            small_gain=ruling.change == "unchanged" and bool(gained) and gained <= wanted,
-            trials=len(trials.pairs),
+            direction=case.direction,
+            small_gain=ruling.change == "unchanged" and "small gain" in small and "small loss" not in small,
+            small_loss=ruling.change in ("unchanged", "improved") and "small loss" in small,
+            trials=len(case.pairing.pairs),
             baseline_trials=len(old.trials),
             trials_to_settle=ruling.trials_to_settle,
             scores=(score.old, score.new),
-            score=score,
-            margin=margin,
-            share=share,
-            most_changed=_most_changed(trials),
+            score=Difference(old=score.old, new=score.new, interval=score.interval),
+            margin=case.margin,
+            share=case.share,
+            figures=case.figures + case.parts,
+            creep=case.creep(),
+            notes=case.notes(),
+            most_changed=case.most_changed(),
         )
 
     def _direction(self, old: ProbeResult, new: ProbeResult) -> Direction:
-        """A sweep's step that needs a new index is no worse for that, unless the user names the probe."""
-        in_a_sweep = new.gallery and new.gallery.indexed_by and old.encoder != new.encoder
-        return self.policy.directions.get(new.probe, "ignored") if in_a_sweep else self.policy.direction(new.probe)
+        """A checkpoint that needs a new index is no worse for that, unless the user names the probe."""
+        visits = new.gallery and new.gallery.indexed_by and old.encoder != new.encoder
+        return self.policy.directions.get(new.probe, "ignored") if visits else self.policy.direction(new.probe)
 
-    def _rule_on_slices(self, probe: str, slices: dict[str, PairedTrials]) -> Ruling | None:
-        """A probe with slices has no share, so they divide the share's chance of a false alarm between them."""
-        tolerance, unwanted = self.policy.tolerance(probe), _UNWANTED[self.policy.direction(probe)]
-        for name, trials in slices.items():
-            alpha = self.alpha(probe) / (len(slices) * len(unwanted))
-            score, margin = (trials.difference(field, alpha) for field in ("rate", "margin"))
-            if moved(score, tolerance) in unwanted or moved(margin, tolerance) in unwanted:
-                moves = (
-                    f"from {score.old:.2f} to {score.new:.2f}, and the margin from {margin.old:.3f} to {margin.new:.3f}"
-                )
-                return Ruling("regressed", f"for {name}, the score went {moves}")
+
+@dataclass
+class _Compared:
+    pairing: Pairing
+    policy: Policy
+    direction: Direction
+    cells: int
+    new: ProbeResult = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.new = self.pairing.new
+
+    def _better(self, figure: Reading | None = None) -> Better:
+        if self.direction == "steady":
+            return "steady"
+        return "lower" if (self.direction == "lower") != bool(figure and figure.direction == "lower") else "higher"
+
+    def _tolerance(self, *names: str) -> float:
+        return self.policy.tolerance(self.new.probe, *names)
+
+    def _names(self, figure: Reading) -> list[str]:
+        return [figure.name, "score"] if figure is self.new.figures[0] else [figure.name]
+
+    @cached_property
+    def _parts(self) -> dict[Literal["class", "subgroup"], dict[str, Paired]]:
+        return {"class": self.pairing.classes(), "subgroup": self.pairing.subgroups()}
+
+    @cached_property
+    def alpha(self) -> float:
+        """Each side of an interval takes half of this. The share alarms on both sides, and the rest on the unwanted.
+
+        The classes count as one test between them, and so do the subgroups.
+        """
+        sides = 2 if self.direction == "steady" else 1
+        tests = len(self.pairing.figures) + sum(map(bool, self._parts.values())) + (not self.new.on_photos)
+        one_sided = max(sides * tests + 2 * (self.new.share is not None), 2 * sides + 2)
+        return 2 * ALPHA / (max(self.cells, 1) * one_sided)
+
+    @property
+    def _material(self) -> float:
+        """Among fewer queries, equally good checkpoints often differ by 0.1."""
+        queries = self.new.gallery.queries if self.new.gallery else 1
+        return min(MATERIAL_FALL, MATERIAL_FALL_OF_MANY * math.sqrt(max(1, MANY_QUERIES / queries)))
+
+    @cached_property
+    def figures(self) -> list[FigureChange]:
+        return [
+            figure_change(
+                figure.name,
+                figure.label,
+                self.pairing.change_of(figure.name, self.alpha),
+                self._better(figure),
+                self._tolerance(*self._names(figure)),
+                self._material,
+            )
+            for figure in self.pairing.figures
+        ]
+
+    @cached_property
+    def parts(self) -> list[FigureChange]:
+        score = self.new.figures[0]
+        return [
+            change
+            for kind, parts in self._parts.items()
+            for change in part_changes(
+                score, kind, parts, self._better(), self._tolerance(kind, *self._names(score)), self.alpha
+            )
+        ]
+
+    def _diagnostic(self, name: Literal["margin", "share"]) -> Difference | None:
+        paired = self.pairing.diagnostic(name)
+        return difference(*paired.means, paired.reach(self.alpha)) if paired else None
+
+    @cached_property
+    def margin(self) -> Difference | None:
+        return self._diagnostic("margin")
+
+    @cached_property
+    def share(self) -> Difference | None:
+        return self._diagnostic("share")
+
+    @cached_property
+    def _margin_change(self) -> FigureChange:
+        assert self.margin is not None
+        return figure_change("margin", "margin", self.margin, self._better(), self._tolerance("margin"), math.inf)
+
+    @property
+    def _margin_counts(self) -> bool:
+        """It warns early on drawings, where scores sit at 0 or 1. It never overrules a significant gain in score."""
+        return not self.new.on_photos and self.figures[0].ruling not in ("improved", "small gain")
+
+    @property
+    def judged(self) -> list[FigureChange]:
+        return [*self.figures, self._margin_change] if self._margin_counts else self.figures
+
+    def is_still(self) -> bool:
+        moves = [move for old, new in self.pairing.pairs for move in (new.margin - old.margin, new.rate - old.rate)]
+        return all(abs(move) < ROUNDING for move in moves + [figure.new - figure.old for figure in self.figures])
+
+    def rule(self, goal: bool) -> Ruling:
+        worst_first = sorted(self.parts, key=lambda part: -part.harm)
+        if regressed := [change for change in self.judged + worst_first if change.ruling == "regressed"]:
+            more = f"; and {len(regressed) - 8} more" if len(regressed) > 8 else ""
+            return Ruling("regressed", "; ".join(map(move_line, regressed[:8])) + more)
+        shift, doubt = self._shift(), self._doubt()
+        rulings = {change.ruling for change in self.judged}
+        slipped = any(f.harm > self._tolerance(f.name) for f in self.figures) or self.figures[0].ruling == "small loss"
+        gain = Ruling("improved") if "improved" in rulings and not slipped else None
+        in_order = [doubt, gain, shift] if goal else [shift, doubt, gain]
+        return next(filter(None, in_order), Ruling("unchanged"))
+
+    def _shift(self) -> Ruling | None:
+        if not (self.share and (way := moved(self.share, tolerance := self._tolerance("share")))):
+            return None
+        verb, weight = ("rose", "more") if way > 0 else ("fell", "less")
+        return Ruling(
+            "shifted", f"the attribute's share {verb} by more than {tolerance:g}, so it weighs {weight} in the vector"
+        )
+
+    def _doubt(self) -> Ruling | None:
+        margin, tolerance = self._margin_change, self._tolerance("margin")
+        material = max(MATERIAL_MARGIN, tolerance)
+        few, (low, high) = self.pairing.units < FEWEST_TRIALS, margin.interval
+        worst = {"higher": -low, "lower": high, "steady": max(-low, high)}[margin.better]
+        if self._margin_counts and (worst > material or few):
+            room = max(material - margin.harm, margin.harm if margin.harm > tolerance else 0)
+            return self._undecided(self.pairing.diagnostic("margin"), room, f"cannot exclude a change of {material:g}")
+        for change in self.figures:
+            if change.ruling == "undecided":
+                doubt = f"cannot tell from chance that {move_line(change)}"
+                return self._undecided(self.pairing.figure(change.name), change.harm, doubt)
+        if few:
+            return Ruling(
+                "undecided", f"{self.pairing.units} trials are too few to tell; it takes {FEWEST_TRIALS}", FEWEST_TRIALS
+            )
         return None
 
-    def _rule(
-        self, probe: str, trials: PairedTrials, score: Difference, margin: Difference, share: Difference | None
-    ) -> Ruling:
-        tolerance, unwanted = self.policy.tolerance(probe), _UNWANTED[self.policy.direction(probe)]
-        for name, difference in [("margin", margin), ("score", score)]:
-            if (way := moved(difference, tolerance)) in unwanted:
-                return Ruling("regressed", f"the {name} {'rose' if way > 0 else 'fell'} by more than {tolerance:g}")
-        if share and (way := moved(share, tolerance)):
-            verb, weight = ("rose", "more") if way > 0 else ("fell", "less")
-            reason = f"the attribute's share {verb} by more than {tolerance:g}, so it weighs {weight} in the vector"
-            return Ruling("shifted", reason)
-        material = max(MATERIAL, tolerance)
-        low, high = margin.interval
-        if any((high if sign > 0 else -low) > material for sign in unwanted) or trials.units < FEWEST_TRIALS:
-            adverse = max(sign * (margin.new - margin.old) for sign in unwanted)
-            room = max(material - adverse, adverse if adverse > tolerance else 0)
-            return self._undecided(probe, trials, "margin", room, f"cannot exclude a change of {material:g}")
-        adverse = max(sign * (score.new - score.old) for sign in unwanted)
-        if adverse >= MATERIAL_SCORE - ROUNDING and adverse > tolerance:
-            return self._undecided(probe, trials, "rate", adverse, "cannot tell the change of score from chance")
-        return Ruling("improved" if moved(margin, tolerance) or moved(score, tolerance) else "unchanged")
-
-    def _undecided(
-        self, probe: str, trials: PairedTrials, field: Literal["rate", "margin"], room: float, doubt: str
-    ) -> Ruling:
-        narrow = trials_to_narrow(trials.moves(field), self.alpha(probe), room / trials.widening(field))
-        needed = max(narrow or 0, FEWEST_TRIALS) if narrow or len(trials.pairs) < 2 else None
+    def _undecided(self, paired: Paired | None, room: float, doubt: str) -> Ruling:
+        pairs, units = len(self.pairing.pairs), self.pairing.units
+        said = f"{units} {'trials' if units == pairs else 'independent trials'} {doubt}"
+        if paired is None:
+            return Ruling("undecided", f"{said}; the baseline holds only its mean, so accept its checkpoint again")
+        narrow = paired.units_to_narrow(self.alpha, room)
+        needed = max(narrow or 0, FEWEST_TRIALS) if narrow or pairs < 2 else None
         advice = f"about {needed} trials" if needed else "thousands of trials"
-        counted = "trials" if trials.units == len(trials.pairs) else "independent trials"
-        return Ruling("undecided", f"{trials.units} {counted} {doubt}; {advice} on both sides would settle it", needed)
+        return Ruling("undecided", f"{said}; {advice} on both sides would settle it", needed)
+
+    def creep(self) -> list[Creep]:
+        """Only where an earlier accepted value was better than the baseline's own, and on all of its trials."""
+        old, found = self.pairing.old, []
+        for change in self.judged if len(self.pairing.pairs) == len(old.trials) else []:
+            low, high = old.accepted.get(change.name, (change.old, change.old))
+            ends = {"higher": [high], "lower": [low], "steady": [low, high]}[change.better]
+            best = max(ends, key=lambda end: abs(end - change.new))
+            harm = change.model_copy(update={"old": best}).harm
+            names = [change.name, "score"] if change is self.figures[0] else [change.name]
+            if harm > self._tolerance(*names) + 1e-6 and abs(best - change.old) > 1e-5:
+                found.append(Creep(label=change.label, best=best, new=change.new))
+        return found
+
+    def notes(self) -> list[str]:
+        if self._margin_counts or self._margin_change.ruling != "regressed":
+            return []
+        why = "A margin alone does not count on photos" if self.new.on_photos else "The gain in score outweighs that"
+        return [f"The {move_line(self._margin_change)}. {why}."]
+
+    def most_changed(self) -> list[str]:
+        """On photos, the trials that lost most of the score. On drawings, those whose margin moved most."""
+        pairs = self.pairing.pairs
+        if not self.new.on_photos:
+            largest = sorted(pairs, key=lambda pair: -abs(pair[1].margin - pair[0].margin))[:3]
+            moves = [
+                (new, f"{old.margin:+.3f} to {new.margin:+.3f}")
+                for old, new in largest
+                if abs(old.margin - new.margin) >= ROUNDING
+            ]
+        else:
+            largest = sorted(pairs, key=lambda pair: (pair[1].rate - pair[0].rate) * (pair[1].weight or 1))[:3]
+            moves = [(new, f"{old.rate:.2f} to {new.rate:.2f}") for old, new in largest if new.rate < old.rate]
+        return [f"trial {trial.index} ({trial.label}): {move}" for trial, move in moves]

@@ -13,10 +13,11 @@ SHRUNK = 0.1
 SAME_INDEX = 0.99
 
 
-def require_comparable(against: str, old: EncoderInfo, new: EncoderInfo) -> None:
+def require_comparable(against: str, old: EncoderInfo, new: EncoderInfo, chosen: bool = False) -> None:
+    """Two columns that the user has `chosen` to compare may well be read out differently."""
     if old.readout is None:
         raise IncomparableError(f"There are no results of {against} to compare with: it did not run. Run it too.")
-    if old.readout != new.readout:
+    if old.readout != new.readout and not chosen:
         raise IncomparableError(
             f"The baseline's readout is {old.readout} and this run's is {new.readout}, so they are different "
             "vectors. Set --probe-readout to match, or record a new baseline."
@@ -27,11 +28,15 @@ def same_weights(old: EncoderInfo, new: EncoderInfo) -> bool:
     return old.fingerprint is not None and old.fingerprint == new.fingerprint
 
 
-def drift(against: str, old: EncoderInfo, encoder: str, new: EncoderInfo, policy: Policy) -> Drift:
+def anchor_cosine(old: EncoderInfo, new: EncoderInfo) -> float | None:
+    """The lowest cosine between an anchor's two vectors. None where their sizes differ."""
     before, after = decode_anchors(old), decode_anchors(new)
-    comparable = before.size and before.shape == after.shape
-    cosine = round(float((before * after).sum(axis=1).min()), 4) if comparable else None
-    reason = f"old and new vectors agree to a cosine of {cosine}" if comparable else "the vectors have another size"
+    return round(float((before * after).sum(axis=1).min()), 4) if before.size and before.shape == after.shape else None
+
+
+def drift(against: str, old: EncoderInfo, encoder: str, new: EncoderInfo, policy: Policy) -> Drift:
+    cosine = anchor_cosine(old, new)
+    reason = "the vectors have another size" if cosine is None else f"old and new vectors agree to a cosine of {cosine}"
     floor = policy.lowest_cosine
     fails = floor is not None and (cosine is None or cosine < floor)
     if fails:
@@ -49,7 +54,6 @@ def drift(against: str, old: EncoderInfo, encoder: str, new: EncoderInfo, policy
         against=against,
         cosine=cosine,
         fails=fails,
-        reindex=not new.stand_in and (cosine is None or cosine < max(SAME_INDEX, floor or 0)),
         reason=reason,
         differences=differences,
     )

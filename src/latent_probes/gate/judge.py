@@ -10,16 +10,16 @@ from latent_probes.gate.compare import Comparer
 from latent_probes.gate.demands import demanded
 from latent_probes.gate.drift import drift, require_comparable, same_weights
 from latent_probes.gate.policy import Policy
-from latent_probes.gate.sweeps import steps_of
-from latent_probes.gate.verdict import NOTHING_COMPARED, conclude, row_reasons
-from latent_probes.results.baseline import counterpart, require_same_sample
+from latent_probes.gate.references import own_references
+from latent_probes.gate.verdict import conclude, nothing_compared, row_reasons
+from latent_probes.results.baseline import as_baseline, counterpart, require_same_sample
 from latent_probes.results.model import Results
 from latent_probes.results.records import Comparison, Findings, Gap, ProbeResult
 
 
 @dataclass(frozen=True)
 class _Reference:
-    """What an encoder is compared with: a column of the baseline, or its sweep's first step."""
+    """What an encoder is compared with: a column of the baseline, or of the run itself."""
 
     source: Findings
     name: str
@@ -33,21 +33,16 @@ class _Case:
     def __init__(self, results: Results, baseline: Results | None, policy: Policy) -> None:
         self.results, self.baseline, self.policy, self.jobs = results, baseline, policy, results.jobs
         self.planned = {(probe, name) for job in self.jobs for name, probes in job.cells.items() for probe in probes}
-        sweeps = {info.sweep for info in results.encoders.values()}
-        self.first_steps = {sweep: steps_of(results, sweep)[0] for sweep in sweeps if sweep}
-        self.references = {name: found for name in results.encoders if (found := self._reference(name))}
+        self.references, self.chosen = self._references(), baseline is None and policy.against is not None
         self.comparer = Comparer(policy, sum(self._is_compared(*cell) for cell in self.planned))
 
-    def _reference(self, name: str) -> _Reference | None:
-        info = self.results.encoders[name]
-        if self.baseline:
-            against = counterpart(self.baseline, name, info.block)
-            return _Reference(self.baseline, against) if against else None
-        if against := self.policy.against:
-            return _Reference(self.results, against) if against != name else None
-        if info.sweep and (first := self.first_steps[info.sweep]) != name:
-            return _Reference(self.results, first)
-        return None
+    def _references(self) -> dict[str, _Reference]:
+        encoders, baseline = self.results.encoders, self.baseline
+        if baseline is None:
+            own = own_references(encoders, self.policy.against)
+            return {name: _Reference(self.results, against) for name, against in own.items()}
+        matches = {name: counterpart(baseline, name, info.block) for name, info in encoders.items()}
+        return {name: _Reference(baseline, against) for name, against in matches.items() if against}
 
     def _is_compared(self, probe: str, name: str) -> bool:
         reference = self.references.get(name)
@@ -64,9 +59,9 @@ class _Case:
     def rule_on_cell(self, probe: str, name: str, into: Findings) -> None:
         reference = self.references.get(name)
         old = reference.source.get(probe, reference.name) if reference else None
-        new, rate = into.get(probe, name), self.policy.required.get(probe)
+        new = into.get(probe, name)
         if new is not None:
-            new.required = rate
+            new.required = self.policy.required_rate(probe, new.bar)
             if reference and (comparison := self._compare(reference, old, new)):
                 into.comparison.append(comparison)
             return
@@ -75,7 +70,7 @@ class _Case:
         gap = next((gap for gap in into.gaps if (gap.probe, gap.encoder, gap.search) == (probe, name, False)), None)
         if gap is None:
             into.gaps.append(gap := Gap(probe=probe, encoder=name, status="not-run", reason="The results lack it."))
-        gap.required = rate is not None
+        gap.required = probe in self.policy.required
         if old is not None:
             excused = gap.status == "not-applicable" and self.policy.direction(probe) == "ignored"
             reason = f"the baseline has it and this run lacks it ({gap.reason.rstrip('.')})"
@@ -88,8 +83,9 @@ class _Case:
     def _compare(self, reference: _Reference, old: ProbeResult | None, new: ProbeResult) -> Comparison | None:
         before, after = reference.source.encoders[reference.name], self.results.encoders[new.encoder]
         try:
-            require_comparable(reference.name, before, after)
-            return self.comparer.compare(old, new, same_weights(before, after)) if old else None
+            require_comparable(reference.name, before, after, chosen=self.chosen)
+            goal = after.sweep is not None and new.probe == self.policy.goal
+            return self.comparer.compare(old, new, same_weights(before, after), goal) if old else None
         except IncomparableError as error:
             return Comparison(
                 probe=new.probe,
@@ -103,7 +99,7 @@ class _Case:
     def rule_on_drift(self, name: str, into: Findings) -> None:
         if reference := self.references.get(name):
             before, after = reference.source.encoders[reference.name], self.results.encoders[name]
-            if before.readout is not None and before.readout == after.readout:
+            if before.readout and after.readout and (self.chosen or before.readout == after.readout):
                 into.drift.append(drift(reference.name, before, name, after, self.policy))
 
     def absent_encoders(self) -> list[str]:
@@ -141,7 +137,9 @@ def judge(results: Results, baseline: Results | None, policy: Policy) -> Results
     if baseline and run.encoders_left_out is None:
         run.encoders_left_out = absent
     run.encoders_missing = [name for name in absent if name not in (run.encoders_left_out or [])]
-    run.has_baseline = baseline is not None
+    run.has_baseline, run.against = baseline is not None, policy.against if case.chosen else None
+    run.policy = policy.model_dump()
+    results.baseline = as_baseline(baseline) if baseline else None
     run.goal = policy.goal if any(probe == policy.goal for probe, _ in case.planned) else None
     return conclude(results)
 
@@ -176,5 +174,5 @@ def require_compared(judged: Results) -> None:
     for comparison in judged.comparison:
         if comparison.change == "incomparable":
             raise IncomparableError(comparison.reason)
-    if judged.run.has_baseline and not judged.comparison:
-        raise IncomparableError(NOTHING_COMPARED)
+    if (judged.run.has_baseline or judged.run.against) and not judged.comparison:
+        raise IncomparableError(nothing_compared(judged))

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-from latent_probes.gate.compare import ROUNDING, moved
+from latent_probes.gate.moves import ROUNDING, moved
+from latent_probes.gate.ranking import TIED_SCORES
+from latent_probes.gate.references import steps_of
 from latent_probes.results.model import Gain, Results, Sweep
-from latent_probes.results.records import Comparison, Findings
-
-
-def steps_of(found: Findings, sweep: str) -> list[str]:
-    from natsort import natsorted
-
-    return natsorted(step for step, info in found.encoders.items() if info.sweep == sweep)
+from latent_probes.results.records import Comparison, FigureChange
 
 
 def _failing(results: Results) -> set[str]:
@@ -24,34 +20,32 @@ def _failing(results: Results) -> set[str]:
     return failing | {test.encoder for test in results.failed_tests if test.encoder}
 
 
-def _sign(comparison: Comparison) -> int:
-    return -1 if comparison.direction == "lower" else 1
+def _deciding(comparison: Comparison) -> list[FigureChange]:
+    """The score, and the figure that breaks a tie in it."""
+    return [change for change in comparison.figures if change.kind == "figure"][:2]
 
 
 def _gain(comparison: Comparison) -> Gain | None:
     """The gate's intervals hold for all cells at once, so they stay valid for the step that is picked."""
-    for by, difference in [("score", comparison.score), ("margin", comparison.margin)]:
-        if difference and (way := moved(difference, ROUNDING)):
-            change = round(difference.new - difference.old, 6)
-            gain = Gain.model_validate({"by": by, "difference": change, "interval": difference.interval})
-            return gain if way == _sign(comparison) else None
+    figures = _deciding(comparison)
+    for change in figures:
+        if moved(change, ROUNDING):
+            by, rise = "score" if change is figures[0] else change.name, round(change.new - change.old, 6)
+            gain = Gain(by=by, label=change.label, difference=rise, interval=change.interval)
+            return gain if change.harm < 0 and figures[0].harm <= TIED_SCORES else None
     return None
 
 
-def _merit(comparison: Comparison) -> list[float]:
-    """A gain in score counts only where it is significant. The margin decides among the rest."""
-    score, margin = comparison.score, comparison.margin
-    gains = [score.new - score.old if score and moved(score, ROUNDING) else 0, margin.new - margin.old if margin else 0]
-    return [_sign(comparison) * gain for gain in gains]
-
-
 def _sweep(results: Results, name: str, failing: set[str]) -> Sweep:
-    steps, goal = steps_of(results, name), results.run.goal
+    steps, goal = steps_of(results.encoders, name), results.run.goal
     bad = {(c.probe, c.encoder) for c in results.comparison if c.fails and c.change in ("regressed", "shifted")}
     probes = dict.fromkeys(result.probe for result in results.results if result.encoder in steps)
     passing = [step for step in steps if step not in failing and results.complete]
-    better = [c for c in results.comparison if c.probe == goal and c.encoder in passing and _gain(c)]
-    best = max(sorted(better, key=lambda c: steps.index(c.encoder)), key=_merit, default=None)
+    rivals = {result.encoder for result in results.ranked() if result.probe == goal}.intersection(passing)
+    better = [c for c in results.comparison if c.probe == goal and c.encoder in rivals and _gain(c)]
+    better.sort(key=lambda c: ([round(change.harm, 6) for change in _deciding(c)], steps.index(c.encoder)))
+    best = better[0] if better else None
+    beaten = {lead.worse for lead in results.ranking if best and (lead.probe, lead.better) == (goal, best.encoder)}
     return Sweep(
         name=name,
         steps=steps,
@@ -60,6 +54,7 @@ def _sweep(results: Results, name: str, failing: set[str]) -> Sweep:
         goal=goal,
         recommended=best.encoder if best else None,
         gain=_gain(best) if best else None,
+        tied=[c.encoder for c in better[1:] if c.encoder not in beaten],
     )
 
 

@@ -6,16 +6,21 @@ from collections import defaultdict
 
 from latent_probes.errors import listed
 from latent_probes.gate.ranking import ranking
+from latent_probes.gate.reindexing import reindexing
 from latent_probes.gate.sweeps import sweeps
 from latent_probes.results.merge import put_in_order
 from latent_probes.results.model import GateVerdict, Results
-from latent_probes.results.phrases import comparison_line, span
+from latent_probes.results.phrases import comparison_line, new_photos_line, span
 from latent_probes.results.records import Findings
 
-NOTHING_COMPARED = (
-    "The baseline and the results share no probe, so nothing was compared. Run the baseline's probes, or set the "
-    "baseline aside."
-)
+
+def nothing_compared(results: Results) -> str:
+    if against := results.run.against:
+        return f"No probe has a result of both {against} and another encoder, so nothing was compared. Select one."
+    return (
+        "The baseline and the results share no probe, so nothing was compared. Run the baseline's probes, or set the "
+        "baseline aside."
+    )
 
 
 def _once_each(found: Findings, causes: list[tuple[str, str, str]]) -> list[str]:
@@ -71,13 +76,17 @@ def _run_reasons(results: Results) -> list[str]:
     reasons += [f"The test {test.test} failed. pytest's output says why." for test in results.failed_tests]
     if not (results.results or results.searches or any(claim.status != "not-run" for claim in claims)):
         reasons.append("Nothing was measured.")
-    elif results.run.has_baseline and not results.comparison and any(_planned(results)):
-        reasons.append(NOTHING_COMPARED)
+    elif _is_set_against(results) and not results.comparison:
+        reasons.append(nothing_compared(results))
     return reasons
 
 
 def _planned(results: Results) -> list[str]:
     return [probe for job in results.jobs for probes in job.cells.values() for probe in probes]
+
+
+def _is_set_against(results: Results) -> bool:
+    return bool((results.run.has_baseline or results.run.against) and _planned(results))
 
 
 def _cells(results: Results, cells: list[tuple[str, str]]) -> str:
@@ -88,6 +97,19 @@ def _cells(results: Results, cells: list[tuple[str, str]]) -> str:
     whole = len(results.encoders)
     named = [probe if len(names) == whole else f"{probe} (of {listed(names)})" for probe, names in encoders.items()]
     return ", ".join(sorted(named))
+
+
+def _is_of(results: Results, name: str, model: str) -> bool:
+    block = results.encoders[name].block
+    return (block.of if block else name) == model
+
+
+def _new_photos(results: Results) -> list[str]:
+    return [
+        f"The gate ran {listed(probes, 4)} on the baseline's photos: {new_photos_line(count)}. To gate on all, run the "
+        "baseline's checkpoint without the baseline and accept that, or gate with --probe-against."
+        for count, probes in results.new_photos().items()
+    ]
 
 
 def _notes(results: Results) -> list[str]:
@@ -111,6 +133,13 @@ def _notes(results: Results) -> list[str]:
     new = [(r.probe, r.encoder) for r in results.results if (r.probe, r.encoder) not in compared]
     if results.run.has_baseline and new:
         notes.append(f"Not in the baseline, so not gated: {_cells(results, new)}.")
+    if (against := results.run.against) and (
+        ungated := [cell for cell in new if not _is_of(results, cell[1], against)]
+    ):
+        notes.append(
+            f"Not gated against {against}, being a control's or without a result of it: {_cells(results, ungated)}."
+        )
+    notes += _new_photos(results)
     if results.run.has_baseline and not _planned(results):
         notes.append("No probe was selected, so the baseline was not applied.")
     return notes
@@ -121,7 +150,8 @@ def conclude(results: Results) -> Results:
     put_in_order(results)
     reasons = [*_errors(results), *row_reasons(results), *_run_reasons(results)]
     required = any(r.required is not None for r in results.results) or any(gap.required for gap in results.gaps)
-    gated = required or bool(results.comparison) or (results.run.has_baseline and bool(_planned(results)))
+    gated = required or bool(results.comparison) or _is_set_against(results)
     results.gate = GateVerdict(passed=not reasons, reasons=reasons, gated=gated, notes=_notes(results))
-    results.sweeps, results.ranking = sweeps(results), ranking(results)
+    results.ranking, results.reindexing = ranking(results), reindexing(results)
+    results.sweeps = sweeps(results)
     return results

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from latent_probes.measures.whole_gallery import Answers, GalleryMeasure, Searcher
+from latent_probes.measures.figure import Figure
+from latent_probes.measures.whole_gallery import Answers, Contests, GalleryMeasure, Searcher
 from latent_probes.numerics.robustness import neighbourhoods
 from latent_probes.stimuli.albums import Entry
 from latent_probes.stimuli.galleries import Gallery
@@ -16,6 +17,7 @@ from latent_probes.stimuli.tables import folded
 @dataclass(frozen=True)
 class Robustness(GalleryMeasure):
     column: str
+    figure_names = ("index",)
 
     def check_data(self, gallery: Gallery) -> None:
         super().check_data(gallery)
@@ -29,16 +31,21 @@ class Robustness(GalleryMeasure):
         confounder = gallery.confounder(self.column)
         near = neighbourhoods(vectors.queries[None], vectors.photos, confounder)
         telling, chance = near.for_label + near.against, confounder.chance()
+        index = near.for_label / np.maximum(telling, 1)
+        support = float(np.mean(telling > 0))
         return Answers(
-            margins=near.margin,
-            hits=near.for_label,
-            asked=telling,
-            units=gallery.units(near.nearest),
-            targets=[gallery.photos[index] for index in near.target],
-            rivals=[gallery.photos[index] for index in near.rival],
-            roles=(f"same label, other {self.column}", f"other label, same {self.column}"),
+            [Figure("index", "robustness index", index, telling)],
+            Contests(
+                margins=near.margin,
+                units=gallery.units(near.nearest),
+                targets=[gallery.photos[place] for place in near.target],
+                rivals=[gallery.photos[place] for place in near.rival],
+                roles=(f"same label, other {self.column}", f"other label, same {self.column}"),
+            ),
             controls=searcher.controls(
                 chance, lambda pixels: neighbourhoods(pixels.queries[None], pixels.photos, confounder).index
             ),
-            metrics={"k": near.k, "support": float(np.mean(telling > 0))},
+            facts={"k": near.k, "support": support},
+            detail=f"over the {near.k} nearest, which tell something for {support:.0%} of the queries",
+            sliced_by=(),
         )

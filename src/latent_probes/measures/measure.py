@@ -13,8 +13,10 @@ from PIL import Image
 from latent_probes.encoders.base import Encoder, Images, Tokenizer
 from latent_probes.encoders.pixels import Pixels
 from latent_probes.errors import ProbeError
+from latent_probes.measures.figure import Figure
 from latent_probes.numerics.distances import Array, disagreement, euclidean, unit
 from latent_probes.numerics.grids import Contest
+from latent_probes.numerics.stats import BAR
 from latent_probes.stimuli.trials import Grid, Trial
 
 
@@ -32,6 +34,8 @@ class Scored:
     classes: tuple[str, ...] = ()
     #: An analogy grid's vectors, for the controls that need images from other trials.
     vectors: Array | None = None
+    #: Figures beside the score, which is the share of positive margins. Every trial gives the same ones.
+    figures: list[Figure] = field(default_factory=list)
 
     @property
     def rate(self) -> float:
@@ -39,6 +43,10 @@ class Scored:
 
 
 class Measure(ABC):
+    #: What the score's whole interval must clear to pass.
+    bar: ClassVar[float] = BAR
+    #: The names of its figures, where they are known beforehand, so that a misspelt tolerance is refused at once.
+    figure_names: ClassVar[tuple[str, ...] | None] = None
     #: Whether it reads patches, so that they must be kept from the forward pass.
     needs_patches: ClassVar[bool] = False
     #: What `latent-probes replay` calls it, if a saved grid can be asked again.

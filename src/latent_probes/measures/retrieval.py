@@ -5,49 +5,36 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
+from latent_probes.measures.figure import Figure, Reference
 from latent_probes.measures.whole_gallery import Answers, GalleryMeasure, Searcher
-from latent_probes.numerics.distances import Array
 from latent_probes.numerics.ranks import Retrieved, retrieve
-from latent_probes.numerics.rates import paired_loss
 from latent_probes.stimuli.albums import Entry
 from latent_probes.stimuli.changes import Change
 from latent_probes.stimuli.galleries import Gallery
 
 
+def _figures(found: Retrieved) -> list[Figure]:
+    return [
+        Figure("recall", "recall@1", found.recall(), nearest_only=True),
+        Figure("map", "mAP", found.average_precision),
+        Figure("recall_at_5", "recall@5", found.recall(5)),
+    ]
+
+
 def _answers(searcher: Searcher, found: Retrieved, change: Change | None = None) -> Answers:
-    gallery = searcher.gallery
+    key = searcher.gallery.key
     controls = searcher.controls(
-        gallery.key.chance(),
-        lambda pixels: float(retrieve(pixels.queries[change], pixels.photos, gallery.key).recall().mean()),
+        key.chance(), lambda pixels: float(retrieve(pixels.queries[change], pixels.photos, key).recall().mean())
     )
-    return Answers(
-        margins=found.margin,
-        hits=found.recall(),
-        asked=np.ones(len(gallery.queries)),
-        units=gallery.units(found.nearest),
-        targets=[gallery.photos[index] for index in found.target],
-        rivals=[gallery.photos[index] for index in found.rival],
-        roles=("nearest match", "nearest of another class") if gallery.labelled else ("original", "nearest other"),
-        controls=controls,
-        metrics={
-            "recall_at_5": float(found.recall(5).mean()),
-            "mean_average_precision": float(found.average_precision.mean()),
-        },
-    )
+    return Answers(_figures(found), searcher.contests(found), controls, sliced_by=())
 
 
-def _with_loss(answers: Answers, reference: str, hits: Array) -> Answers:
-    """Add how the same queries did under other conditions, and what is lost against that."""
-    loss = paired_loss(hits, answers.hits, answers.units)
-    low, high = loss.interval
-    metrics = {reference: float(hits.mean()), "loss": loss.value, "loss_low": low, "loss_high": high}
-    return replace(answers, metrics=answers.metrics | metrics)
+class _Search(GalleryMeasure):
+    figure_names = ("recall", "map", "recall_at_5")
 
 
 @dataclass(frozen=True)
-class Retrieval(GalleryMeasure):
+class Retrieval(_Search):
     """The photos as they are."""
 
     sliced_by: Sequence[str] = ()
@@ -55,11 +42,11 @@ class Retrieval(GalleryMeasure):
     def answer(self, searcher: Searcher) -> Answers:
         vectors = searcher.vectors
         found = retrieve(vectors.queries[None], vectors.photos, searcher.gallery.key)
-        return replace(_answers(searcher, found), sliced_by=self.sliced_by)
+        return replace(_answers(searcher, found), sliced_by=self.sliced_by, plain=True)
 
 
 @dataclass(frozen=True)
-class ChangedRetrieval(GalleryMeasure):
+class ChangedRetrieval(_Search):
     """Changed queries in the clean gallery. Without a `change`, the queries are the user's own changed images."""
 
     change: Change | None = None
@@ -76,10 +63,12 @@ class ChangedRetrieval(GalleryMeasure):
         found = retrieve(vectors.queries[self.change], vectors.photos, gallery.key)
         originals = vectors.queries[None] if self.change else vectors.photos[gallery.originals()]
         clean = retrieve(originals, vectors.photos, gallery.key).recall()
-        return _with_loss(_answers(searcher, found, self.change), "clean_recall", clean)
+        answers = _answers(searcher, found, self.change)
+        answers.figures[0].reference = Reference("clean_recall", "unchanged", clean)
+        return answers
 
 
-class OldGallery(GalleryMeasure):
+class OldGallery(_Search):
     """A checkpoint's queries in the gallery that an earlier one indexed."""
 
     def answer(self, searcher: Searcher) -> Answers:
@@ -88,7 +77,8 @@ class OldGallery(GalleryMeasure):
         old, new = searcher.store.of(oldest, gallery), searcher.vectors
         found = retrieve(new.queries[None], old.photos, gallery.key)
         answers = replace(_answers(searcher, found), indexed_by=name)
-        if oldest is searcher.encoder:
-            return answers
-        reindexed = retrieve(new.queries[None], new.photos, gallery.key).recall()
-        return _with_loss(answers, "reindexed_recall", reindexed)
+        if oldest is not searcher.encoder:
+            reindexed = _figures(retrieve(new.queries[None], new.photos, gallery.key))
+            for figure, own in zip(answers.figures[:2], reindexed, strict=False):
+                figure.reference = Reference(f"reindexed_{figure.name}", "after re-indexing", own.values)
+        return answers

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from latent_probes.encoders.base import Encoder, Images
 from latent_probes.encoders.stand_in import StandIn
 from latent_probes.errors import DataError, NotApplicableError, ProbeError
+from latent_probes.measures.figure import Figure
 from latent_probes.measures.gallery_vectors import GalleryVectors, Vectors
 from latent_probes.measures.measure import Measure, Scored
 from latent_probes.numerics.distances import Array
+from latent_probes.numerics.ranks import Retrieved, places_of_right, retrieve
 from latent_probes.numerics.rates import Units
 from latent_probes.stimuli.albums import Entry
 from latent_probes.stimuli.changes import Change
@@ -33,31 +35,58 @@ class Searcher:
     def vectors(self) -> Vectors:
         return self.store.of(self.encoder, self.gallery)
 
+    def places(self) -> Iterator[Array]:
+        """For each query, the places of its right answers in its order of the gallery, from 1."""
+        return places_of_right(self.vectors.queries[None], self.vectors.photos, self.gallery.key)
+
     def controls(self, chance: float, score: Callable[[Vectors], float]) -> dict[str, float]:
         pixels = self.store.of_pixels(self.gallery)
         return {"chance": chance, "pixels": score(pixels)} if pixels else {"chance": chance}
 
+    def contests(self, found: Retrieved | None = None) -> Contests:
+        """Each query's nearest match against its nearest other photo, in this search or else in the plain one."""
+        gallery = self.gallery
+        found = found or retrieve(self.vectors.queries[None], self.vectors.photos, gallery.key)
+        return Contests(
+            margins=found.margin,
+            units=gallery.units(found.nearest),
+            targets=[gallery.photos[index] for index in found.target],
+            rivals=[gallery.photos[index] for index in found.rival],
+            roles=("nearest match", "nearest of another class") if gallery.labelled else ("original", "nearest other"),
+        )
+
 
 @dataclass(frozen=True)
-class Answers:
-    """The arrays and lists hold one value for each of the gallery's queries."""
+class Contests:
+    """For each query, its right answer against the best wrong one. They show the worst misses."""
 
-    #: NaN for a query that cannot be asked.
+    #: NaN for a query that has no such contest.
     margins: Array
-    #: The score is all `hits` ÷ all `asked`.
-    hits: Array
-    asked: Array
     units: Units
-    #: The right answer and the best wrong one, as photos or as words, and what reports call the two.
+    #: As photos or as words, and what reports call the two.
     targets: Sequence[Entry | str]
     rivals: Sequence[Entry | str]
     roles: tuple[str, str]
-    controls: dict[str, float]
-    metrics: dict[str, float]
-    #: The columns for whose values the rate is also given.
-    sliced_by: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Answers:
+    """Each figure has one value for each of the gallery's queries. The first is the score."""
+
+    figures: Sequence[Figure]
+    #: Without them, those of the plain search.
+    contests: Contests | None = None
+    #: The score of guessing, under "chance", and of raw pixels.
+    controls: dict[str, float] = field(default_factory=dict)
+    #: Numbers that describe the measuring and are not judged, and the same as the end of a sentence.
+    facts: dict[str, float] = field(default_factory=dict)
+    detail: str = ""
+    #: The columns for whose values the score is also given. Without them, those of `--probe-by`.
+    sliced_by: Sequence[str] | None = None
     #: The column whose vectors the gallery held, for a probe that sets two checkpoints against each other.
     indexed_by: str | None = None
+    #: Whether this is the search itself, with nothing changed. Reports lead with it.
+    plain: bool = False
 
 
 class GalleryMeasure(Measure):
@@ -86,4 +115,4 @@ class GalleryMeasure(Measure):
     def answer(self, searcher: Searcher) -> Answers: ...
 
     def score(self, encoder: Encoder, trial: Any, images: Images) -> Scored:
-        raise ProbeError(f"{type(self).__name__} searches a whole gallery. Give its probe trial=FromGallery(...).")
+        raise ProbeError(f"{type(self).__name__} searches a whole gallery. Give its probe trial=FromGallery().")

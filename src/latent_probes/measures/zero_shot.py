@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from latent_probes.encoders.base import require_finite
-from latent_probes.measures.whole_gallery import Answers, GalleryMeasure, Searcher
+from latent_probes.measures.figure import Figure
+from latent_probes.measures.whole_gallery import Answers, Contests, GalleryMeasure, Searcher
 from latent_probes.numerics.distances import unit
 from latent_probes.numerics.ranks import AnswerKey, retrieve
 from latent_probes.numerics.rates import Units, group_numbers
@@ -19,6 +20,7 @@ from latent_probes.stimuli.galleries import Gallery
 class ZeroShot(GalleryMeasure):
     #: With `{}` where the label goes.
     prompt: str
+    figure_names = ("recall", "recall_at_5")
 
     def caption(self, label: str) -> str:
         return self.prompt.replace("{}", label.replace("_", " "))
@@ -36,13 +38,14 @@ class ZeroShot(GalleryMeasure):
         found = retrieve(searcher.vectors.queries[None], unit(texts), key)
         commonest = max(np.unique(own, return_counts=True)[1]) / len(own)
         return Answers(
-            margins=found.margin,
-            hits=found.recall(),
-            asked=np.ones(len(own)),
-            units=Units(group_numbers(gallery.key.query_groups)),
-            targets=own,
-            rivals=[captions[index] for index in found.rival],
-            roles=("its caption", "nearest other caption"),
+            [Figure("recall", "recall@1", found.recall()), Figure("recall_at_5", "recall@5", found.recall(5))],
+            Contests(
+                margins=found.margin,
+                units=Units(group_numbers(gallery.key.query_groups)),
+                targets=own,
+                rivals=[captions[index] for index in found.rival],
+                roles=("its caption", "nearest other caption"),
+            ),
             controls={"chance": float(commonest)},  # what always choosing one caption scores
-            metrics={"recall_at_5": float(found.recall(5).mean())},
+            sliced_by=(),
         )

@@ -142,3 +142,12 @@ def retrieve(queries: Array, gallery: Array, key: AnswerKey) -> Retrieved:
             ranks = np.maximum(ranks, places + 1)
         found.append((lead, target, rival, ranks[0], np.mean(places / ranks)))
     return Retrieved(*map(np.array, zip(*found, strict=True)))
+
+
+def places_of_right(queries: Array, gallery: Array, key: AnswerKey) -> Iterator[Array]:
+    """For each query, the places of its right answers in its order of the gallery, from 1. A tie goes against it."""
+    for index, cosines in enumerate(cosine_rows(queries, gallery)):
+        right = key.right(index)
+        of_right = cosines[right]
+        cosines[right] = cosines[key.own_group(index)] = -np.inf
+        yield _ranks(cosines, right, of_right - np.float32(_ROUNDING))

@@ -18,14 +18,23 @@ from latent_probes.numerics.stats import BAR, wilson
 class Units:
     #: Each query's group, as a whole number.
     groups: Array
-    #: Where photos search each other, the share of queries that are their own nearest's nearest. Two such queries
-    #: hit or miss together, which multiplies a rate's variance by 1 + this share.
+    #: Where photos search each other, the share of queries that are their own nearest's nearest.
     mutual: float = 0.0
     #: The share of queries whose nearest photo is a query of another group.
     overlap: float = 0.0
+    #: The queries for each photo of the gallery, up to 1.
+    crowding: float = 0.0
+
+    def inflation(self, nearest_only: bool) -> float:
+        """What ties between the queries multiply a figure's variance by.
+
+        Two mutual neighbours hit or miss together. Where a figure reads the whole order, a photo's error counts once
+        as a query and once as an answer, which doubles it. A gallery of its own adds errors that its queries share.
+        """
+        return 1 + (self.mutual if nearest_only else 3 * self.overlap) + self.crowding * (1 - self.overlap)
 
     @classmethod
-    def of(cls, groups: Sequence[Hashable], nearest: Sequence[int | None]) -> Units:
+    def of(cls, groups: Sequence[Hashable], nearest: Sequence[int | None], crowding: float = 0.0) -> Units:
         """`nearest` gives the query that each query's nearest photo is, if it is one."""
         numbers = group_numbers(groups)
         linked = [
@@ -34,10 +43,10 @@ class Units:
             if other is not None and numbers[other] != own
         ]
         mutual = sum(1 for own, back in linked if back is not None and numbers[back] == own)
-        return cls(numbers, mutual / len(numbers), len(linked) / len(numbers))
+        return cls(numbers, mutual / len(numbers), len(linked) / len(numbers), crowding)
 
     def __getitem__(self, queries: Array) -> Units:
-        return Units(self.groups[queries], self.mutual, self.overlap)
+        return Units(self.groups[queries], self.mutual, self.overlap, self.crowding)
 
 
 @dataclass(frozen=True)
@@ -74,15 +83,16 @@ def by_value(hits: Array, units: Units, values: Sequence[str], asked: Array | No
     return {value: pooled(hits[at], units[at], asked[at]) for value, at in places if asked[at].any()}
 
 
-def worst_gap(hits: Array, units: Units, values: Sequence[str]) -> tuple[str, Shortfall]:
+def worst_gap(hits: Array, units: Units, values: Sequence[str], asked: Array | None = None) -> tuple[str, Shortfall]:
     """The value with the lowest rate, and how far it lies below all the other queries.
 
     The interval is Newcombe's, widened by Bonferroni's rule for having picked the worst of several.
     """
-    rates = by_value(hits, units, values)
+    asked = np.ones(len(hits)) if asked is None else asked
+    rates = by_value(hits, units, values, asked)
     worst = min(rates, key=lambda value: (rates[value].value, -rates[value].units))
     others = np.array([value != worst for value in values])
-    low, rest = rates[worst], pooled(hits[others], units[others])
+    low, rest = rates[worst], pooled(hits[others], units[others], asked[others])
     alpha = 0.05 / len(rates) if len(rates) > 2 else 0.05
     (low_least, low_most), (rest_least, rest_most) = low.interval(alpha), rest.interval(alpha)
     gap = rest.value - low.value
@@ -94,16 +104,17 @@ def worst_gap(hits: Array, units: Units, values: Sequence[str]) -> tuple[str, Sh
 def paired_loss(before: Array, after: Array, units: Units) -> Shortfall:
     """The fall in the rate of the same queries, with Bonett and Price's interval for paired proportions."""
     units = Units(units.groups)  # each query is changed on its own, so mutual neighbours do not lose together
-    lost, won = pooled(before & ~after, units), pooled(after & ~before, units)
+    fall = np.asarray(before, dtype=float) - after
+    lost, won = pooled(np.maximum(fall, 0), units), pooled(np.maximum(-fall, 0), units)
     n = lost.effective
     down, up = (lost.value * n + 1) / (n + 2), (won.value * n + 1) / (n + 2)
     reach = NormalDist().inv_cdf(0.975) * math.sqrt((down + up - (down - up) ** 2) / (n + 2))
     return Shortfall(lost.value - won.value, (max(-1.0, down - up - reach), min(1.0, down - up + reach)))
 
 
-def bar_over(chance: float) -> float:
+def bar_over(chance: float, bar: float = BAR) -> float:
     """The usual bar, or halfway from chance to 1 where that is higher, so that guessing never passes."""
-    return max(BAR, round((1 + chance) / 2, 2))
+    return max(bar, round((1 + chance) / 2, 2))
 
 
 def group_numbers(groups: Sequence[Hashable]) -> Array:

@@ -14,7 +14,6 @@ from latent_probes.encoders.devices import DTYPES
 from latent_probes.encoders.spec import LINE_UP, READOUTS
 from latent_probes.errors import ProbeError, did_you_mean, listed
 from latent_probes.gate.policy import Direction, Policy
-from latent_probes.numerics.stats import BAR
 from latent_probes.options.columns import Column, columns_from
 from latent_probes.options.declarations import MARKERS, OPTIONS, flag
 from latent_probes.options.given import RawOptions, fraction, one_of
@@ -100,7 +99,7 @@ def policy_from(given: RawOptions) -> Policy:
         directions={
             p: one_of("direction", way, get_args(Direction)) for p, way in _by_probe(given, "direction").items()
         },
-        required={probe.strip(): fraction("require", rate) if mark else BAR for probe, mark, rate in required},
+        required={probe.strip(): fraction("require", rate) if mark else None for probe, mark, rate in required},
         insisted=[line.partition("=")[0].strip() for line in given.flags.get("require") or []],
         against=given.value("against") or None,
         goal=given.value("goal") or None,
@@ -228,9 +227,7 @@ def _check_together(settings: Settings, given: RawOptions) -> None:
         for column in settings.columns:
             counterpart(settings.baseline, column.name)
     elif given.flags.get("drift") is not None and not any(column.sweep for column in settings.columns):
-        raise ProbeError(
-            f"{flag('drift')} has nothing to compare with. Give {flag('baseline')} or {flag('against')}."
-        )
+        raise ProbeError(f"{flag('drift')} has nothing to compare with. Give {flag('baseline')} or {flag('against')}.")
 
 
 def _check_against(against: str, names: list[str], settings: Settings) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from latent_probes.errors import IncomparableError, ProbeError, did_you_mean, listed
+from latent_probes.results.history import accepted_range, got_worse
 from latent_probes.results.model import Results, RunInfo
 from latent_probes.results.records import Block
 from latent_probes.results.storage import read_file
@@ -64,18 +65,20 @@ def counterpart(baseline: Results, name: str, block: Block | None = None) -> str
     return match if match in baseline.encoders else None
 
 
-def _slim(results: Results, only: Sequence[str]) -> Results:
+def as_baseline(results: Results, only: Sequence[str] = ()) -> Results:
     """Without pictures, or anything else that would change from one run of the same weights to the next."""
     no_evidence: dict[str, object] = {"example": None, "counterexample": None, "misses": [], "required": None}
+    no_evidence["new_photos"] = 0
     no_counts = {"forward_passes": 0, "cache_hits": 0, "sweep": None}
     of_one_run = {"started", "probe_tests", "deselected", "jobs", "has_baseline", "goal", "notes"}
-    of_one_run |= {"encoders_left_out", "encoders_missing"}
+    of_one_run |= {"encoders_left_out", "encoders_missing", "against", "policy"}
     return Results(
         schema=results.schema_version,
         complete=True,
         run=RunInfo.model_validate(results.run.model_dump(exclude=of_one_run)),
         encoders={name: info.model_copy(update=no_counts) for name, info in results.encoders.items()},
         results=[r.model_copy(update=no_evidence) for r in results.results if not only or r.probe in only],
+        photo_sets=results.photo_sets,
     )
 
 
@@ -114,8 +117,8 @@ def accept(results: Results, old: Results | None, only: Sequence[str] = (), *, a
     for probe in only:
         if probe not in probes:
             raise ProbeError(f"The results have no probe {probe!r}.{did_you_mean(probe, probes)} See --only.")
-    new, notes = _slim(results, only), []
-    old = _slim(old, ()) if old else new.model_copy(update={"encoders": {}, "results": []})
+    new, notes = as_baseline(results, only), []
+    old = as_baseline(old) if old else new.model_copy(update={"encoders": {}, "results": []})
     try:
         require_same_sample(old.run, new.run.seed, new.run.sampler)
     except IncomparableError as error:
@@ -123,7 +126,9 @@ def accept(results: Results, old: Results | None, only: Sequence[str] = (), *, a
     if not add and len(before := _models(old)) == len(after := _models(new)) == 1 and before != after:
         _rename(old, after[0])
         notes.append(f"{after[0]} replaces {before[0]}, the baseline's only encoder. To keep both, use accept --add.")
-    notes += _fewer_trials(old, new)
+    notes += _fewer_trials(old, new) + got_worse(old, new)
+    for result in new.results:
+        result.accepted = accepted_range(old.get(result.probe, result.encoder), result)
     kept = [result for result in old.results if not new.get(result.probe, result.encoder)]
     for name, info in new.encoders.items():
         earlier, mixed = old.encoders.get(name, info), any(result.encoder == name for result in kept)
@@ -139,6 +144,10 @@ def accept(results: Results, old: Results | None, only: Sequence[str] = (), *, a
         old.encoders[name] = info
     order = list(old.encoders)
     old.results = sorted(kept + new.results, key=lambda r: (order.index(r.encoder), r.probe))
+    photo_sets = old.photo_sets | new.photo_sets
+    old.photo_sets = {
+        key: photo_sets[key] for key in sorted(photo_sets) if any(r.photo_set == key for r in old.results)
+    }
     if not kept:
         old.run = new.run
     return Accepted(old, notes)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from dataclasses import dataclass, field
 
-from latent_probes.numerics.stats import BAR
+from latent_probes.results.phrases import old_and_new
 from latent_probes.results.records import ClaimResult, Comparison, Findings, Gap, ProbeResult, SearchResult
 
 _TONES = {
@@ -52,7 +52,7 @@ class Cell:
             return ""
         if self.comparison.fails:
             return self.comparison.change.upper()
-        return "small gain" if self.comparison.small_gain else self.comparison.change
+        return self.comparison.word
 
     @property
     def _change_leads(self) -> bool:
@@ -70,6 +70,13 @@ class Cell:
         lines = [self.claim.gist if self.claim and self.claim.status != "not-run" else "", self.detail, self.flag]
         if self._change_leads:
             lines = [f"{self.word} {self.value}".strip()]
+        if self.comparison and self._change_leads:
+            telling = [
+                change
+                for change in self.comparison.figures
+                if change.ruling in ("regressed", "undecided", "small loss")
+            ]
+            lines += [f"{change.part or change.label} {old_and_new(change.old, change.new)}" for change in telling[:1]]
         if self.comparison and self.comparison.change == "shifted" and (share := self.comparison.share):
             lines.insert(0, f"share {'up' if share.new > share.old else 'down'} {share.old:.2f} to {share.new:.2f}")
         return [line for line in lines if line]
@@ -101,7 +108,7 @@ class Section:
 def _probes(results: Findings) -> Section:
     cells: dict[tuple[str, str], Cell] = {}
     for r in results.results:
-        interval = "-".join(f"{end:.3f}" if round(end, 2) == BAR else f"{end:.2f}" for end in r.interval)
+        interval = "-".join(f"{end:.3f}" if round(end, 2) == r.bar else f"{end:.2f}" for end in r.interval)
         cells[r.probe, r.encoder] = Cell(r.verdict, r.probe, r.encoder, f"{r.score:.2f}", interval, result=r)
     for gap in sorted(results.gaps, key=lambda gap: gap.search):
         cell = cells.setdefault((gap.probe, gap.encoder), Cell(_GAPS[gap.status], gap.probe, gap.encoder, gap=gap))
@@ -119,10 +126,12 @@ def _probes(results: Findings) -> Section:
         if comparison.change == "incomparable":
             cell.word = "error"
     section = Section("Probes", {probe: {} for probe in sorted(probe for probe, _ in cells)})
-    first_steps = {c.against for c in results.comparison} - {c.encoder for c in results.comparison}
+    references = {c.against for c in results.comparison} - {c.encoder for c in results.comparison}
     for cell in cells.values():
         if results.comparison:
-            cell.ungated = "first step" if cell.encoder in first_steps else "not gated"
+            cell.ungated = "not gated"
+            if cell.encoder in references:
+                cell.ungated = "first step" if results.encoders[cell.encoder].sweep else "reference"
         section.add(cell)
     return section
 

@@ -46,6 +46,7 @@ def absorb(total: Findings, more: Findings) -> None:
     total.failed_tests += [test for test in more.failed_tests if test not in total.failed_tests]
     total.data_notes = list(dict.fromkeys(total.data_notes + more.data_notes))
     total.pictures |= more.pictures
+    total.photo_sets |= more.photo_sets
 
 
 def _combined(first: EncoderInfo, second: EncoderInfo) -> EncoderInfo:

@@ -5,15 +5,18 @@ Keys may be added within a schema version, with a default. Anything else needs a
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Literal
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from pydantic import Field
 
 from latent_probes.common.limits import MOST_TRIALS
-from latent_probes.errors import ProbeError
+from latent_probes.errors import ProbeError, listed
 from latent_probes.results.notebook import matrix_html
-from latent_probes.results.records import Comparison, Drift, Findings, ProbeResult, Record, SearchResult
-from latent_probes.results.table import COLUMNS, probe_rows
+from latent_probes.results.readings import Record
+from latent_probes.results.records import Comparison, Drift, Findings, ProbeResult, SearchResult
+from latent_probes.results.table import columns_of, flat_metrics, probe_rows
 
 if TYPE_CHECKING:
     import pandas
@@ -84,6 +87,10 @@ class RunInfo(Record):
     encoders_missing: list[str] = []
     #: Whether a baseline was applied.
     has_baseline: bool = False
+    #: The column of the run that the others were gated against.
+    against: str | None = None
+    #: The gate's settings, so that merged jobs can be judged again as one. None before release 0.3.
+    policy: dict[str, Any] | None = None
     goal: str | None = None
     notes: list[str] = []
 
@@ -101,7 +108,9 @@ class GateVerdict(Record):
 
 
 class Gain(Record):
-    by: Literal["score", "margin"]
+    #: "score", or the name of the figure that broke a tie in it. Release 0.2 also wrote "margin".
+    by: str
+    label: str = ""
     difference: float
     interval: tuple[float, float]
 
@@ -126,6 +135,17 @@ class Sweep(Record):
     #: The step to ship, if one is shown to be better on the goal than what it was compared with.
     recommended: str | None = None
     gain: Gain | None = None
+    #: Other steps that would do, and cannot be told apart from it.
+    tied: list[str] = []
+
+
+class Reindexing(Record):
+    """Whether an index that `against` made must be built again for the encoder."""
+
+    encoder: str
+    against: str
+    needed: bool
+    reason: str
 
 
 class Results(Findings):
@@ -136,6 +156,9 @@ class Results(Findings):
     gate: GateVerdict | None = None
     ranking: list[Lead] = []
     sweeps: list[Sweep] = []
+    reindexing: list[Reindexing] = []
+    #: The baseline that was applied.
+    baseline: Results | None = None
 
     @property
     def passed(self) -> bool:
@@ -157,7 +180,26 @@ class Results(Findings):
         """One row for each probe and encoder, with those that did not run."""
         import pandas
 
-        return pandas.DataFrame(probe_rows(self), columns=COLUMNS)
+        return pandas.DataFrame(probe_rows(self), columns=columns_of(self))
+
+    def metrics(self, encoder: str | None = None) -> dict[str, float]:
+        """Flat numbers for a log: each score as PROBE, and each other figure as PROBE/FIGURE.
+
+        With several models, and for a model's blocks, the key starts with `NAME/`, unless `encoder` picks one.
+        """
+        if encoder is not None and encoder not in self.encoders:
+            raise ProbeError(f"These results have no encoder {encoder!r}. Choose from {listed(self.encoders, 12)}.")
+        return flat_metrics(self, encoder)
+
+    def save(self, folder: str | os.PathLike[str] = "probe-report") -> Path:
+        """Write the report, with `results.json`, as a run does. Returns the path of its page."""
+        from latent_probes.reports.folder import check_folder, write_report
+
+        if not isinstance(folder, str | os.PathLike):
+            raise ProbeError(f"Results are saved to a folder's path, not to {type(folder).__name__}.")
+        check_folder(path := Path(folder).expanduser())
+        write_report(self, path)
+        return path / "index.html"
 
     def _repr_html_(self) -> str:
         return matrix_html(self, self.gate.reasons if self.gate else [], bool(self.gate and self.gate.gated))

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from latent_probes.numerics.stats import BAR
-from latent_probes.results.records import Comparison, ProbeResult
+from latent_probes.results.records import Comparison, Difference, FigureChange, ProbeResult
 
 
 def span(interval: tuple[float, float], form: str = ".2f") -> str:
@@ -15,17 +14,45 @@ def verdict_line(result: ProbeResult) -> str:
     if result.verdict != "inconclusive":
         return line
     if result.trials_to_settle is None:
-        return f"{line}; too near {BAR} for more trials to settle it"
+        return f"{line}; too near {result.bar} for more trials to settle it"
     return f"{line}; about {result.trials_to_settle} trials would settle it"
 
 
+def old_and_new(old: float, new: float) -> str:
+    """With a third decimal where two would hide the change."""
+    digits = 2 if abs(new - old) >= 0.05 else 3
+    return f"{old:.{digits}f} to {new:.{digits}f}"
+
+
+def name_of(change: FigureChange) -> str:
+    where = {"figure": "", "class": f" for class {change.part}", "subgroup": f" for {change.part}"}
+    return change.label + where[change.kind]
+
+
+def move_line(change: FigureChange) -> str:
+    """Such as "recall@1 for class c3 fell from 1.00 to 0.00"."""
+    verb = "rose" if change.new > change.old else "fell"
+    return f"{name_of(change)} {verb} from {old_and_new(change.old, change.new)}"
+
+
+def new_photos_line(count: int) -> str:
+    return "1 photo is new" if count == 1 else f"{count:,} photos are new"
+
+
+def more_trials(result: ProbeResult, count: int | None = None) -> str:
+    """What gives this probe more trials, as the end of "Run it ..."."""
+    if result.grows_with is None:
+        return "on more photos" if result.on_photos else "on a longer list of trials"
+    flag = f"--probe-{result.grows_with.replace('_', '-')}"
+    return f"with {flag} {count}" if count and result.grows_with != "gallery" else f"with a larger {flag}"
+
+
 def comparison_line(comparison: Comparison) -> str:
+    moves: list[tuple[str, Difference | None]] = [(c.label, c) for c in comparison.figures if c.kind == "figure"]
     parts = [comparison.reason.rstrip(".")] if comparison.reason else []
-    if comparison.scores:
+    if comparison.scores and not moves:  # as release 0.1 stored it
         parts.append("score {:.2f} to {:.2f}".format(*comparison.scores))
-    for name, difference in [("margin", comparison.margin), ("share", comparison.share)]:
-        if difference:
-            parts.append(
-                f"{name} {difference.old:.3f} to {difference.new:.3f} (difference {span(difference.interval, '+.3f')})"
-            )
+    for name, move in [*moves, ("margin", comparison.margin), ("share", comparison.share)]:
+        if move:
+            parts.append(f"{name} {move.old:.3f} to {move.new:.3f} (difference {span(move.interval, '+.3f')})")
     return f"{comparison.change} against {comparison.against}: {'; '.join(parts)}"

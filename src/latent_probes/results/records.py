@@ -4,22 +4,17 @@ from __future__ import annotations
 
 from typing import Annotated, Any, Literal, TypeAlias
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field, model_validator
 
 from latent_probes.common.limits import MOST_TRIALS
-from latent_probes.numerics.stats import Verdict
+from latent_probes.numerics.stats import BAR, Verdict
+from latent_probes.results.earlier import with_figures
+from latent_probes.results.readings import PhotoSet, Reading, Record, Share, TrialValues
 
-Share: TypeAlias = Annotated[float, Field(ge=0, le=1)]
 Base64: TypeAlias = Annotated[str, Field(pattern=r"^[A-Za-z0-9+/]*=*$")]
 ClaimStatus: TypeAlias = Literal["confirmed", "refuted", "unstable", "not-run"]
 Outcome: TypeAlias = Literal["regressed", "shifted", "undecided", "improved", "unchanged", "incomparable"]
 GapStatus: TypeAlias = Literal["not-run", "not-applicable", "error"]
-
-
-class Record(BaseModel):
-    """Keys that this release does not know are kept."""
-
-    model_config = ConfigDict(extra="allow", allow_inf_nan=False, validate_by_name=True, defer_build=True)
 
 
 class Block(Record):
@@ -49,6 +44,11 @@ class EncoderInfo(Record):
     spread: float | None = None
     notes: list[str] = []
 
+    @property
+    def control(self) -> bool:
+        """Whether it is there for scale, and cannot be shipped: the stand-in, raw pixels or untrained weights."""
+        return self.stand_in or self.spec.startswith(("random:", "pixels+")) or self.spec == "pixels"
+
 
 class Panel(Record):
     role: str
@@ -63,15 +63,6 @@ class Example(Record):
     caption: str
     panels: list[Panel]
     replay: str | None = None
-
-
-class TrialValues(Record):
-    index: int = Field(ge=0, lt=MOST_TRIALS)
-    digest: str
-    label: str = ""
-    rate: Share
-    margin: float = Field(ge=-1, le=1)
-    share: Share | None = None
 
 
 class ClassRate(Record):
@@ -100,6 +91,8 @@ class GalleryInfo(Record):
     labelled: bool = True
     #: The column whose vectors the gallery held, where a probe sets two checkpoints against each other.
     indexed_by: str | None = None
+    #: Whether this is the search itself, with nothing changed. Reports lead with it.
+    plain: bool = False
 
 
 class CellRecord(Record):
@@ -111,6 +104,10 @@ class ProbeResult(CellRecord):
     verdict: Verdict
     score: Share
     interval: tuple[float, float]
+    #: The score, and then the measure's other figures. The gate, the ranking and the reports read these.
+    figures: list[Reading] = Field(min_length=1)
+    #: What a reader needs to make sense of the score, as the end of a sentence.
+    detail: str = ""
     question: str = ""
     #: What a pass shows, as the end of "It can ...", and what the grid varies, whose share is measured.
     ability: str = ""
@@ -125,6 +122,15 @@ class ProbeResult(CellRecord):
     asked: int | None = Field(default=None, le=MOST_TRIALS)
     #: The number of independent trials, where shared photos make it less than the number of trials.
     independent: int | None = None
+    #: The option that gives it more trials. None where only more data would.
+    grows_with: Literal["trials", "photo_trials", "gallery"] | None = None
+    #: Whether its trials are the user's photos, and which: a key of `photo_sets`.
+    on_photos: bool = False
+    photo_set: str | None = None
+    #: The photos that were added since the baseline, and were left out so as to run on the baseline's.
+    new_photos: int = 0
+    #: In a baseline, the lowest and highest value that was accepted of each figure on these trials.
+    accepted: dict[str, tuple[float, float]] = {}
     #: The rate that the run required of it, if any.
     required: float | None = None
     trials_to_settle: int | None = None
@@ -146,6 +152,26 @@ class ProbeResult(CellRecord):
     counterexample: Example | None = None
     #: A gallery's worst misses after `example`.
     misses: list[Example] = []
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_earlier_releases(cls, cell: Any) -> Any:
+        try:
+            return cell if "figures" in cell else with_figures(cell)
+        except (KeyError, TypeError) as error:
+            raise ValueError(f"a key is missing or has another type ({error})") from error
+
+    @property
+    def bar(self) -> float:
+        return BAR if self.figures[0].bar is None else self.figures[0].bar
+
+    def figure(self, name: str) -> Reading | None:
+        return next((figure for figure in self.figures if figure.name == name), None)
+
+    def shares_photos_with(self, other: ProbeResult) -> bool:
+        """Whether the two ran on the same photos of the user's, as far as both go. Drawings are always shared."""
+        same = (one.digest == two.digest for one, two in zip(self.trials, other.trials, strict=False))
+        return not (self.on_photos or other.on_photos) or all(same)
 
     @property
     def falls_short(self) -> bool:
@@ -201,6 +227,34 @@ class Difference(Record):
     interval: tuple[float, float]
 
 
+class FigureChange(Difference):
+    """A figure on two checkpoints: of the whole, or of one class or subgroup."""
+
+    name: str
+    label: str
+    kind: Literal["figure", "class", "subgroup"] = "figure"
+    #: The class, or the subgroup as "COLUMN = VALUE", and its trials.
+    part: str = ""
+    trials: int = 0
+    #: The way that is better, and what the gate made of the move.
+    better: Literal["higher", "lower", "steady"] = "higher"
+    ruling: Literal["regressed", "undecided", "small loss", "level", "small gain", "improved"] = "level"
+
+    @property
+    def harm(self) -> float:
+        """How far it moved the wrong way."""
+        rise = self.new - self.old
+        return {"higher": -rise, "lower": rise, "steady": abs(rise)}[self.better]
+
+
+class Creep(Record):
+    """A figure that lies past the tolerance from the best value that was ever accepted."""
+
+    label: str
+    best: float
+    new: float
+
+
 class Comparison(CellRecord):
     against: str
     change: Outcome
@@ -209,6 +263,8 @@ class Comparison(CellRecord):
     direction: str = "higher"
     #: An `unchanged` probe that moved the wanted way significantly, but by no more than the tolerance.
     small_gain: bool = False
+    #: The same, the other way. A loss in one figure outweighs a gain in another.
+    small_loss: bool = False
     #: The trials compared, and those that the baseline holds.
     trials: int = 0
     baseline_trials: int = 0
@@ -217,7 +273,28 @@ class Comparison(CellRecord):
     score: Difference | None = None
     margin: Difference | None = None
     share: Difference | None = None
+    #: Each figure; each class and subgroup that regressed; and the class and the subgroup that fell most.
+    figures: list[FigureChange] = []
+    creep: list[Creep] = []
+    #: What did not count, such as a fall of the margin alone on photos.
+    notes: list[str] = []
     most_changed: list[str] = []
+
+    @property
+    def word(self) -> str:
+        if self.small_loss and self.change == "unchanged":
+            return "small loss"
+        return "small gain" if self.small_gain else self.change
+
+    @model_validator(mode="after")
+    def _read_earlier_releases(self) -> Comparison:
+        """They compared the score alone."""
+        if not self.figures and (score := self.score):
+            better = "higher" if self.direction == "ignored" else self.direction
+            self.figures = [
+                FigureChange.model_validate({"name": "score", "label": "score", "better": better} | dict(score))
+            ]
+        return self
 
 
 class Drift(Record):
@@ -265,6 +342,7 @@ class Findings(Record):
     exhibits: list[Exhibit] = []
     #: What the user should know of how their photos and pairs were read.
     data_notes: list[str] = []
+    photo_sets: dict[str, PhotoSet] = {}
     #: PNG files by digest.
     pictures: dict[str, Base64] = {}
 
@@ -273,10 +351,24 @@ class Findings(Record):
         return next((r for r in self.results if r.probe == probe and encoder in (None, r.encoder)), None)
 
     def ranked(self) -> list[ProbeResult]:
-        """The cells that are set against each other. A checkpoint in its own index is no rival to those that visit."""
+        """The cells that are set against each other. Searching another's index shows nothing of one's own worth."""
         broken = {(gap.probe, gap.encoder) for gap in self.gaps if gap.status == "error"}
-        whole = [r for r in self.results if (r.probe, r.encoder) not in broken and not self.encoders[r.encoder].block]
-        return [r for r in whole if not (r.gallery and r.gallery.indexed_by == r.encoder)]
+        rivals = {name for name, info in self.encoders.items() if not info.block and not info.control}
+        sound = [r for r in self.results if r.encoder in rivals and (r.probe, r.encoder) not in broken]
+        return [r for r in sound if not (r.gallery and r.gallery.indexed_by)]
+
+    def new_photos(self) -> dict[int, list[str]]:
+        """The probes that left out photos which the baseline lacks, by their number.
+
+        Only a gallery has opened them all, and so knows a copy from a new photo.
+        """
+        probes: dict[int, list[str]] = {}
+        for result in (result for result in self.results if result.new_photos):
+            surer = (r for r in self.results if r.gallery and r.markers == result.markers == ["photos"])
+            count = (result if result.gallery else next(surer, result)).new_photos
+            if count and result.probe not in probes.setdefault(count, []):
+                probes[count].append(result.probe)
+        return probes
 
     def label(self, encoder: str) -> str:
         """The name to show. The stand-in never appears without saying what it is."""

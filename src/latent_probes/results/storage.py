@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from latent_probes.common.limits import DEEPEST_RESULTS_FILE, LARGEST_RESULTS_FILE
 from latent_probes.errors import ProbeError, listed, one_line
 from latent_probes.results.model import SCHEMA, Results
+from latent_probes.results.records import ProbeResult
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:
@@ -41,10 +42,15 @@ def _is_trial(value: dict[str, Any]) -> bool:
 def _layout(value: Any, indent: str = "", key: str = "") -> str:
     """JSON with one trial to a line, so that a baseline's diff can be read."""
     inner = indent + " "
-    if isinstance(value, dict) and value and key not in ("trials", "panels", "data") and not _is_trial(value):
+    if (
+        isinstance(value, dict)
+        and value
+        and key not in ("trials", "panels", "data", "figures", "accepted")
+        and not _is_trial(value)
+    ):
         lines = [f"{inner}{json.dumps(k)}: {_layout(v, inner, k)}" for k, v in value.items()]
         return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
-    if isinstance(value, list) and value and (isinstance(value[0], dict) or key == "anchors"):
+    if isinstance(value, list) and value and (isinstance(value[0], dict) or key in ("anchors", "trials")):
         return "[\n" + ",\n".join(inner + _layout(item, inner, key) for item in value) + f"\n{indent}]"
     return json.dumps(value)
 
@@ -122,8 +128,16 @@ def _inconsistency(results: Results) -> str | None:
     if twice := [cell for cell, count in counts.items() if count > 1]:
         return f"it holds {listed(twice)} twice"
     for result in results.results:
-        rates = {trial.index: trial.rate for trial in result.trials}
-        is_their_mean = abs(sum(rates.values()) / len(rates) - result.score) <= 1e-4
-        if len(rates) < len(result.trials) or not (is_their_mean or result.gallery):  # whose groups vary in size
+        if len({trial.index for trial in result.trials}) < len(result.trials) or not _adds_up(result):
             return f"the trials of {result.probe} of {result.encoder} do not add up to its score"
     return None
+
+
+def _adds_up(result: ProbeResult) -> bool:
+    if abs(result.figures[0].value - result.score) > 1e-4:
+        return False
+    if result.gallery and result.trials[0].weight is None:  # release 0.2 stored no weights
+        return True
+    weights = [1 if trial.weight is None else trial.weight for trial in result.trials]
+    hits = sum(weight * trial.rate for weight, trial in zip(weights, result.trials, strict=True))
+    return abs(hits - result.score * sum(weights)) <= 1e-4 * sum(weights)

@@ -27,6 +27,8 @@ class LineUp:
         self.infos: dict[str, EncoderInfo] = {}
         #: How to open a column that no SPEC describes.
         self.in_memory: dict[str, Callable[[], Encoder]] = {}
+        #: The device and dtype of a model in memory, which runs as it is.
+        self.placed: dict[str, Options] = {}
         self._encoders: dict[str, Encoder] = {}
         self._blocks: dict[str, dict[int, Encoder]] = {}
         self._failures: dict[str, ProbeError] = {}
@@ -117,6 +119,8 @@ class LineUp:
             status = "unavailable" if excused else "error"
             self.infos[name] = self.info(name).model_copy(update={"status": status, "reason": str(error)})
             return
+        block = self.settings.blocks.get(name)
+        options = self.placed.get(block.of if block else name, self.options)
         self.infos[name] = self.info(name).model_copy(
             update={
                 "status": "ok",
@@ -124,8 +128,8 @@ class LineUp:
                 "fingerprint": encoder.fingerprint,
                 "readout": description.readout,
                 "tokenizer": isinstance(encoder, Tokenizer),
-                "device": self.options.device.partition(":")[0],
-                "dtype": self.options.dtype,
+                "device": options.device.partition(":")[0],
+                "dtype": options.dtype,
                 "preprocessing": description.preprocessing,
                 "anchors": encode_anchors(anchors),
                 "spread": round(spread(anchors), 4),

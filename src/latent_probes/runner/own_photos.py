@@ -3,19 +3,31 @@
 from __future__ import annotations
 
 from functools import cached_property
+from typing import ClassVar
+from weakref import WeakValueDictionary
 
 from latent_probes.errors import DataError, NotApplicableError
 from latent_probes.options.settings import Settings
 from latent_probes.stimuli.albums import Album, PhotoSource, read_album
-from latent_probes.stimuli.episodes import Episodes, cut_episodes
+from latent_probes.stimuli.episodes import Episodes, cut_episodes, episodes_again
 from latent_probes.stimuli.galleries import Gallery, photo_gallery
+from latent_probes.stimuli.rosters import Roster
 from latent_probes.stimuli.trials import Episode
 
 
 class OwnPhotos:
+    _of_runs: ClassVar[WeakValueDictionary[int, OwnPhotos]] = WeakValueDictionary()
+
     def __init__(self, source: PhotoSource, settings: Settings) -> None:
         self._source, self._settings = source, settings
         self._cut: dict[tuple[int, int], Episodes] = {}
+
+    @classmethod
+    def of(cls, settings: Settings) -> OwnPhotos:
+        """The same for all the probes of a run, the user's own too, so that they share their vectors."""
+        if settings.photos is None:
+            raise NotApplicableError("it searches your photos, and --probe-photos is not given")
+        return cls._of_runs.setdefault(id(settings), cls(settings.photos, settings))
 
     @cached_property
     def _album(self) -> Album:
@@ -51,6 +63,12 @@ class OwnPhotos:
 
     def episodes(self, *, seed: int, count: int) -> list[Episode]:
         return self._episodes(seed, count).trials
+
+    def episodes_again(self, roster: Roster, seed: int) -> list[Episode] | None:
+        return episodes_again(self._album, roster, seed)
+
+    def count(self) -> int:
+        return len({entry.key for entry in self._album.entries})
 
     def episode_notes(self, *, seed: int, count: int) -> list[str]:
         return self._album.notes + [f"photos.by_class: {note}" for note in self._episodes(seed, count).notes]

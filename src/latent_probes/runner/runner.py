@@ -5,26 +5,28 @@ from __future__ import annotations
 import shlex
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import cached_property
 
 from latent_probes.common.version import __version__
 from latent_probes.encoders.devices import choose_device, library_version
 from latent_probes.encoders.engine import Options
 from latent_probes.errors import EncoderError, NotApplicableError, UnavailableError
 from latent_probes.gate.judge import judge, judge_cell
+from latent_probes.gate.references import own_references
 from latent_probes.options.settings import Settings
-from latent_probes.probe import FromFiles, FromGallery, Probe, built_in_probes
+from latent_probes.probe import FromGallery, Probe, built_in_probes
 from latent_probes.results.baseline import counterpart
 from latent_probes.results.merge import absorb
 from latent_probes.results.model import Results, RunInfo
 from latent_probes.results.records import Findings, ProbeResult, SearchResult
 from latent_probes.runner.catalogue import check_skipped
 from latent_probes.runner.evidence import Evidence
-from latent_probes.runner.galleries import GalleryRuns
+from latent_probes.runner.gallery_runs import GalleryRuns
 from latent_probes.runner.lineup import LineUp
 from latent_probes.runner.plan import Plan
-from latent_probes.runner.scoring import score
 from latent_probes.runner.search import search
-from latent_probes.runner.stopping import stopping_for
+from latent_probes.runner.sheet import summarise
+from latent_probes.runner.trial_runs import TrialRuns
 from latent_probes.stimuli.sampler import SAMPLER_VERSION
 from latent_probes.stimuli.trials import Grid, grid_to_json
 
@@ -45,53 +47,44 @@ class Runner:
             seed=settings.seed,
         )
         self.lineup = LineUp(settings, options, self.store)
-        self._galleries = GalleryRuns(settings, self.lineup)
+        self._galleries, self._trials = GalleryRuns(settings, self.lineup), TrialRuns(settings, self.lineup)
         self._started = datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC")
-        self._first_steps: dict[tuple[str, str], Findings] = {}
+        self._of_references: dict[tuple[str, str], Findings] = {}
 
     @property
     def options(self) -> Options:
         return self.lineup.options
 
+    def _asker(self, probe: Probe) -> GalleryRuns | TrialRuns:
+        return self._galleries if isinstance(probe.trial, FromGallery) else self._trials
+
     def check_data(self, probe: Probe) -> None:
         """Read the user's sample now, so that a bad file stops the run before any model is loaded."""
+        if (names := probe.measure.figure_names) is not None:
+            self.settings.policy.require_figures(probe.id, names)
         with suppress(NotApplicableError):  # its cells will say so
-            if isinstance(probe.trial, FromGallery):
-                self._galleries.check(probe)
-            elif isinstance(probe.trial, FromFiles):
-                stopping = stopping_for(probe, self.settings, self._in_baseline(probe, self.settings.columns[0].name))
-                for trial in probe.sample(self.settings.seed, stopping.least):
-                    for stimulus in trial.stimuli:
-                        stimulus.draw()
+            self._asker(probe).check(probe, self._in_baseline(probe, self.settings.columns[0].name))
 
     def measure(self, probe: Probe, name: str, found: Findings) -> ProbeResult:
-        """Score one cell into `found`. A sweep's later step also gets the first step's, to be compared with."""
-        encoder, first = self.lineup.get(name), self._first_step(name)
-        if first == name:
-            own = self._of_first_step(probe, name)
+        """Score one cell into `found`. Where it is compared with another column of the run, that one's goes in too."""
+        self.lineup.get(name)
+        if name in self._references.values():
+            own = self._of_reference(probe, name)
             absorb(found, own)
             return own.results[0]
         old = self._in_baseline(probe, name)
-        if first is not None:
+        if reference := self._references.get(name):
             with suppress(EncoderError, UnavailableError, NotApplicableError):  # the judge sees that it has none
-                absorb(found, self._of_first_step(probe, first))
-                old = found.get(probe.id, first)
-        probe.measure.check(encoder)
+                absorb(found, self._of_reference(probe, reference))
+                old = found.get(probe.id, reference)
         return self._score(probe, name, old, found)
 
     def _score(self, probe: Probe, name: str, old: ProbeResult | None, found: Findings) -> ProbeResult:
-        settings = self.settings
-        evidence = Evidence(found.pictures, settings.show_photos)
-        if isinstance(probe.trial, FromGallery):
-            result = self._galleries.score(probe, name, evidence)
-            found.data_notes += probe.trial.read().notes
-        else:
-            stopping = stopping_for(probe, settings, old)
-            result = score(probe, self.lineup.get(name), name, seed=settings.seed, stopping=stopping, evidence=evidence)
-            if isinstance(probe.trial, FromFiles) and probe.trial.notes:
-                found.data_notes += probe.trial.notes(seed=settings.seed, count=stopping.least)
+        probe.measure.check(self.lineup.get(name))
+        evidence = Evidence(found.pictures, self.settings.show_photos)
+        result = summarise(probe, name, self._asker(probe).ask(probe, name, old, evidence, found), found)
         result.built_in = built_in_probes().get(probe.id) is probe
-        result.required = settings.policy.required.get(probe.id)
+        result.required = self.settings.policy.required_rate(probe.id, result.bar)
         found.results.append(result)
         return result
 
@@ -100,20 +93,18 @@ class Runner:
         against = counterpart(baseline, name, self.settings.blocks.get(name)) if baseline else None
         return baseline.get(probe.id, against) if baseline and against else None
 
-    def _first_step(self, name: str) -> str | None:
-        if self.settings.policy.against:
-            return self.settings.policy.against
-        sweep = self.lineup.columns[name].sweep
-        if sweep is None or self.settings.baseline:
-            return None
-        return next(column.name for column in self.settings.columns if column.sweep == sweep)
+    @cached_property
+    def _references(self) -> dict[str, str]:
+        """Known once the columns of blocks have been added."""
+        infos = {name: self.lineup.info(name) for name in self.lineup.columns}
+        return {} if self.settings.baseline else own_references(infos, self.settings.policy.against)
 
-    def _of_first_step(self, probe: Probe, name: str) -> Findings:
-        """In another worker or another order, a later step may ask for it before its own turn."""
-        if (probe.id, name) not in self._first_steps:
+    def _of_reference(self, probe: Probe, name: str) -> Findings:
+        """In another worker or another order, a column that is compared with it may ask before its own turn."""
+        if (probe.id, name) not in self._of_references:
             self._score(probe, name, None, found := Findings())
-            self._first_steps[probe.id, name] = found
-        return self._first_steps[probe.id, name]
+            self._of_references[probe.id, name] = found
+        return self._of_references[probe.id, name]
 
     def search(self, probe: Probe, name: str, found: Findings) -> SearchResult:
         settings = self.settings
@@ -149,9 +140,10 @@ class Runner:
         settings = self.settings
         planned = [probe for probes in plan.job.cells.values() for probe in probes]
         versions = {name: version for name in _LIBRARIES if (version := library_version(name))}
+        placed = list(self.lineup.placed.values()) or [self.options]
         run = RunInfo(
             versions={"latent-probes": __version__} | versions,
-            device=self.options.device.partition(":")[0],
+            device=", ".join(dict.fromkeys(options.device.partition(":")[0] for options in placed)),
             dtype=settings.dtype,
             seed=settings.seed,
             trials=settings.trials,
@@ -165,14 +157,14 @@ class Runner:
             jobs=[plan.job],
             notes=plan.notes,
         )
-        shown = {*plan.job.cells, *map(self._first_step, plan.job.cells)}
+        shown = {*plan.job.cells, *map(self._references.get, plan.job.cells)}
         encoders = {n: found.encoders.get(n) or self.lineup.info(n) for n in self.lineup.columns if n in shown}
         return Results.model_validate(dict(found) | {"encoders": encoders, "complete": complete, "run": run})
 
     def judged_cell(self, plan: Plan, found: Findings, probe: str, name: str) -> Results:
         """What the judge will say of one cell, so that its own test can fail."""
         results = self._results(plan, found.model_copy(update={"encoders": {}}), complete=True)
-        results.results = [row for row in results.results if row.encoder in (name, self._first_step(name))]
+        results.results = [row for row in results.results if row.encoder in (name, self._references.get(name))]
         return judge_cell(results, self.settings.baseline, self.settings.policy, probe, name)
 
     def judged(self, plan: Plan, found: Findings, complete: bool = True) -> Results:

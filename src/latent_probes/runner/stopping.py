@@ -38,10 +38,10 @@ class Stopping:
             return betting.interval(rates)
         return stats.wilson(fmean(rates), independent or len(rates))
 
-    def trials_to_settle(self, rates: Sequence[float]) -> int | None:
+    def trials_to_settle(self, rates: Sequence[float], bar: float) -> int | None:
         if self.sequential:
-            return betting.trials_to_settle(rates, stats.BAR)
-        return stats.trials_to_settle(fmean(rates), len(rates))
+            return betting.trials_to_settle(rates, bar)
+        return stats.trials_to_settle(fmean(rates), len(rates), bar)
 
 
 def stopping_for(probe: Probe, settings: Settings, old: ProbeResult | None) -> Stopping:
@@ -50,12 +50,12 @@ def stopping_for(probe: Probe, settings: Settings, old: ProbeResult | None) -> S
         return Stopping(count := len(list(probe.trial)), count)
     from_files = isinstance(probe.trial, FromFiles)
     count = settings.photo_trials if from_files else settings.trials
-    required = [rate for name, rate in settings.policy.required.items() if name == probe.id]
+    required = [] if (rate := settings.policy.required_rate(probe.id, probe.measure.bar)) is None else [rate]
     if old is not None and ("photo_trials" if from_files else "trials") not in settings.counted:
         held = max(old.asked or 0, *(trial.index + 1 for trial in old.trials))
         if old.sequential and not from_files:
             return Stopping(held, max(held, settings.max_trials) if required else held, True, tuple(required))
         return Stopping(held, held)
     if settings.auto and not from_files:
-        return Stopping(count, settings.max_trials, True, (stats.BAR, *required))
+        return Stopping(count, settings.max_trials, True, (probe.measure.bar, *required))
     return Stopping(count, count)

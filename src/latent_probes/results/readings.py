@@ -1,0 +1,75 @@
+"""What a cell of the results is made of: its figures, their values in each trial, and the photos that it ran on."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal, TypeAlias
+
+from pydantic import BaseModel, ConfigDict, Field, SerializerFunctionWrapHandler, model_serializer
+
+from latent_probes.common.limits import MOST_TRIALS
+
+Share: TypeAlias = Annotated[float, Field(ge=0, le=1)]
+#: A value, and the weight that it has in its figure.
+Weighted: TypeAlias = tuple[Share, Annotated[float, Field(ge=0)]]
+
+
+class Record(BaseModel):
+    """Keys that this release does not know are kept."""
+
+    model_config = ConfigDict(extra="allow", allow_inf_nan=False, validate_by_name=True, defer_build=True)
+
+
+class TrialValues(Record):
+    index: int = Field(ge=0, lt=MOST_TRIALS)
+    digest: str
+    label: str = ""
+    #: The value of the first figure, the score.
+    rate: Share
+    margin: float = Field(ge=-1, le=1)
+    share: Share | None = None
+    #: Its weight in the score. None where trials weigh alike, and in the files of release 0.2.
+    weight: float | None = Field(default=None, ge=0)
+    #: The other figures, by name.
+    figures: dict[str, Weighted] = {}
+    #: The score's part in each class, in an order that the pixels decide.
+    classes: dict[str, Weighted] = {}
+
+    @model_serializer(mode="wrap")
+    def _without_what_is_empty(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        optional = ("weight", "figures", "classes")
+        return {key: value for key, value in dump(self).items() if key not in optional or value not in (None, {})}
+
+
+class Loss(Record):
+    """How the same queries did under other conditions, and how much is lost against that."""
+
+    conditions: str
+    before: Share
+    value: float
+    interval: tuple[float, float]
+
+
+class Reading(Record):
+    """One figure of one cell, as the reader is shown it."""
+
+    name: str
+    label: str
+    value: Share
+    interval: tuple[float, float] | None = None
+    direction: Literal["higher", "lower"] = "higher"
+    #: What a pass must clear. Only the score has one.
+    bar: float | None = None
+    #: What ties between trials multiply the variance of a difference by.
+    inflation: float = Field(default=1.0, ge=1)
+    loss: Loss | None = None
+
+
+class PhotoSet(Record):
+    """The user's photos that a cell ran on, by the digests of their pixels, so that a later run can find them."""
+
+    #: How many there were to choose from.
+    total: int
+    #: Each one's label. `queries` is for a gallery, and `trials` for photos that were cut into trials.
+    photos: dict[str, str] = {}
+    queries: dict[str, str] = {}
+    trials: list[list[str]] = []

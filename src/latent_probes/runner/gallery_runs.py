@@ -1,0 +1,100 @@
+"""Running the probes that search a whole gallery, which share their vectors and may need a second encoder."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cached_property, partial
+
+from latent_probes.encoders.base import Encoder
+from latent_probes.errors import NotApplicableError, ProbeError
+from latent_probes.measures.figure import require_distinct
+from latent_probes.measures.gallery_vectors import GalleryVectors
+from latent_probes.measures.whole_gallery import Answers, GalleryMeasure, Searcher
+from latent_probes.options.settings import Settings
+from latent_probes.probe import FromGallery, Probe
+from latent_probes.results.anchors import decode_anchors
+from latent_probes.results.records import Findings, ProbeResult
+from latent_probes.runner.evidence import Evidence
+from latent_probes.runner.gallery_sheet import gallery_sheet
+from latent_probes.runner.lineup import LineUp
+from latent_probes.runner.own_photos import OwnPhotos
+from latent_probes.runner.sheet import Sheet, recorded_roster
+from latent_probes.stimuli.galleries import Gallery
+
+
+def _require_whole(probe: Probe, answers: Answers, gallery: Gallery) -> None:
+    if not isinstance(answers, Answers) or not isinstance(answers.figures, list | tuple) or not answers.figures:
+        raise ProbeError(f"The measure of {probe.id} must return Answers([Figure(...), ...]).")
+    require_distinct(answers.figures)
+    if answers.figures[0].direction != "higher":
+        raise ProbeError(f"The first figure of {probe.id} is its score, so higher must be better. Give 1 − its values.")
+    for figure in answers.figures:
+        if len(figure.values) != len(gallery.queries):
+            raise ProbeError(
+                f"The figure {figure.name} of {probe.id} has {len(figure.values)} values. Give one for each of the "
+                f"{len(gallery.queries)} queries, with the weight 0 for any that you leave out."
+            )
+
+
+class GalleryRuns:
+    """`old` is the result that a cell will be compared with."""
+
+    def __init__(self, settings: Settings, lineup: LineUp) -> None:
+        self._settings, self._lineup, self._vectors = settings, lineup, GalleryVectors()
+        self._recorded: dict[tuple[Gallery, str | None], Gallery] = {}
+
+    @cached_property
+    def _photos(self) -> OwnPhotos:
+        return OwnPhotos.of(self._settings)
+
+    def _galleries(self, probe: Probe, old: ProbeResult | None) -> tuple[Gallery, Gallery]:
+        """The gallery that the photos now give, and the one to search: the baseline's, if all of it is still there."""
+        assert isinstance(probe.trial, FromGallery)
+        today = probe.trial.read() if probe.trial.read else self._photos.labelled_gallery()
+        roster = recorded_roster(old, self._settings.baseline)
+        if (
+            not (old and old.gallery and roster)
+            or roster == today.roster
+            or old.gallery.limit != self._settings.gallery
+        ):
+            return today, today
+        if (today, old.photo_set) not in self._recorded:
+            self._recorded[today, old.photo_set] = today.again(roster) or today
+        return today, self._recorded[today, old.photo_set]
+
+    def check(self, probe: Probe, old: ProbeResult | None) -> GalleryMeasure:
+        gallery, measure = self._galleries(probe, old)[1], probe.measure
+        if not isinstance(measure, GalleryMeasure):
+            raise ProbeError(f"{probe.id} searches a whole gallery, so its measure must be a GalleryMeasure.")
+        measure.check_data(gallery)
+        if measure.change:
+            self._vectors.expect(gallery, measure.change)
+        return measure
+
+    def ask(self, probe: Probe, name: str, old: ProbeResult | None, evidence: Evidence, found: Findings) -> Sheet:
+        measure, (today, gallery) = self.check(probe, old), self._galleries(probe, old)
+        searcher = Searcher(self._lineup.get(name), gallery, self._vectors, partial(self._oldest, name))
+        _require_whole(probe, answers := measure.answer(searcher), gallery)
+        if answers.sliced_by is None:
+            answers = replace(answers, sliced_by=list(gallery.queries[0].values))
+        contests = answers.contests or searcher.contests()
+        sheet = gallery_sheet(answers, contests, gallery, measure, self._settings.gallery, evidence)
+        sheet.particulars["new_photos"] = max(0, today.roster.total - gallery.roster.total)
+        found.data_notes += gallery.notes
+        return sheet
+
+    def _width(self, name: str) -> int | None:
+        try:
+            self._lineup.get(name)
+        except ProbeError:  # its own cells report that
+            return None
+        return decode_anchors(self._lineup.info(name)).shape[1]
+
+    def _oldest(self, name: str) -> tuple[str, Encoder]:
+        against, width = self._settings.policy.against, self._width(name)
+        checkpoints = sorted(self._settings.checkpoints, key=lambda checkpoint: checkpoint != against)
+        twin = next((other for other in checkpoints if other != name and self._width(other) == width), None)
+        if name not in checkpoints or twin is None:
+            raise NotApplicableError("the run has no other checkpoint of its width")
+        oldest = min(name, twin, key=checkpoints.index)
+        return oldest, self._lineup.get(oldest)

@@ -1,0 +1,207 @@
+"""Asking a probe's trials one by one, until its rule says to stop."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from PIL import Image
+
+from latent_probes.common.progress import ahead, chunks, progress_bar
+from latent_probes.encoders.base import Encoder
+from latent_probes.encoders.cache import digest
+from latent_probes.errors import DataError, ProbeError
+from latent_probes.measures.figure import require_distinct
+from latent_probes.measures.measure import Scored
+from latent_probes.options.settings import Settings
+from latent_probes.probe import FromFiles, Probe
+from latent_probes.results.readings import Reading, TrialValues
+from latent_probes.results.records import Findings, ProbeResult
+from latent_probes.runner.evidence import Evidence
+from latent_probes.runner.lineup import LineUp
+from latent_probes.runner.sheet import Sheet, pooled, recorded_roster, rounded
+from latent_probes.runner.stopping import Stopping, stopping_for
+from latent_probes.stimuli.images import pixel_digest
+from latent_probes.stimuli.rosters import MARK_LENGTH, Roster
+from latent_probes.stimuli.trials import Captioned, Episode, Trial
+
+#: Controls that need other trials take them from a block of this many, whatever the sample's size.
+BLOCK = 12
+
+
+def _drawn(probe: Probe, encoder: Encoder, trials: Sequence[Trial]) -> Iterator[tuple[Trial, list[Image.Image]]]:
+    """Each trial with its images, which have been through the model in full batches."""
+
+    def draw(some: list[Trial]) -> list[tuple[Trial, list[Image.Image]]]:
+        return [(trial, [stimulus.draw() for stimulus in trial.stimuli]) for trial in some]
+
+    together = -(-3 * encoder.batch_size // max(len(trials[0].stimuli), 1))
+    patches = probe.keep_patches or probe.measure.needs_patches
+    for drawn in ahead(draw, chunks(list(trials), together)):
+        encoder.prefetch([image for _, images in drawn for image in images], patches=patches)
+        yield from drawn
+
+
+def _fingerprint(trial: Trial, pixels: list[str]) -> str:
+    """A digest of all that the answer depends on: the pixels, and which images belong together."""
+    if isinstance(trial, Captioned):
+        return digest(pixels, trial.wordings)[:16]
+    structure = [trial.labels, trial.groups or ()] if isinstance(trial, Episode) else []
+    return digest(pixels, [[s.index(x) for x in s] for s in structure])[:16]
+
+
+@dataclass(frozen=True)
+class _Answered:
+    trial: Trial
+    scored: Scored
+    values: TrialValues
+    #: The digests of the user's own images in it.
+    photos: list[str]
+
+
+def _independent(answered: list[_Answered]) -> int | None:
+    """The trials that the sample is worth, if some share a photo: one in k trials counts 1/k in each."""
+    uses = Counter(photo for one in answered for photo in set(one.photos))
+    if max(uses.values(), default=1) == 1:
+        return None
+    worth = sum(fmean(1 / uses[photo] for photo in set(one.photos)) if one.photos else 1 for one in answered)
+    return max(1, int(worth + 1e-6))
+
+
+def _answer(
+    probe: Probe, encoder: Encoder, name: str, seed: int, first: Sequence[Trial], stopping: Stopping, evidence: Evidence
+) -> tuple[list[_Answered], int]:
+    """The distinct trials up to the stop, and how many were asked for."""
+    answered: list[_Answered] = []
+    seen: set[str] = set()
+    with progress_bar(f"{name[:24]} {probe.id}", 0) as progress:
+        for indices in stopping.rounds():
+            trials = [probe.draw(seed, k) for k in indices] if indices.start else first
+            if not trials:
+                raise DataError(f"{probe.id} has too little data for one trial. Add more images or groups.")
+            progress.total += sum(len(trial.stimuli) for trial in trials)
+            for index, (trial, images) in enumerate(_drawn(probe, encoder, trials), indices.start):
+                progress.update(len(images))
+                pixels = [pixel_digest(image) for image in images]
+                if (fingerprint := _fingerprint(trial, pixels)) in seen:
+                    continue  # a repeat is no new evidence, and would narrow the interval all the same
+                seen.add(fingerprint)
+                scored = probe.measure.score(encoder, trial, images)
+                scored.controls |= probe.measure.controls(trial, images)
+                values = TrialValues(
+                    index=index,
+                    digest=fingerprint,
+                    label=evidence.label(trial),
+                    rate=round(scored.rate, 6),
+                    margin=round(fmean(scored.margins), 5) + 0.0,
+                    share=None if scored.share is None else round(scored.share, 5),
+                    figures={figure.name: rounded(figure.over()) for figure in scored.figures},
+                    classes={label: rounded((rate, 1)) for label, rate in _class_rates(scored).items()},
+                )
+                photos = [one for one, stimulus in zip(pixels, trial.stimuli, strict=True) if stimulus.private]
+                answered.append(_Answered(trial, scored, values, photos))
+                if len(answered) % BLOCK == 0:
+                    probe.measure.finish_block([one.scored for one in answered[-BLOCK:]])
+            if _independent(answered) or stopping.settled([one.scored.rate for one in answered]):
+                break
+    probe.measure.finish_block([one.scored for one in answered[len(answered) // BLOCK * BLOCK :]])
+    return answered, indices.stop
+
+
+def _by_key(rows: list[dict[str, float]]) -> dict[str, list[float]]:
+    columns = defaultdict(list)
+    for row in rows:
+        for name, value in row.items():
+            columns[name].append(value)
+    return columns
+
+
+def _class_rates(scored: Scored) -> dict[str, float]:
+    hits = _by_key([{label: float(m > 0)} for label, m in zip(scored.classes, scored.margins, strict=False)])
+    return {label: fmean(values) for label, values in hits.items()}
+
+
+def _notes(distinct: int, asked: int, independent: int | None) -> list[str]:
+    if independent:
+        return [f"Its {distinct} trials share photos, so they count as only {independent} independent trials."]
+    if distinct < asked:
+        return [f"There was data for only {distinct} independent trials of the {asked} asked for."]
+    return []
+
+
+def _other_figures(probe: Probe, answered: list[_Answered]) -> list[Reading]:
+    figures = answered[0].scored.figures
+    require_distinct(figures, ["score"])
+    if any(one.values.figures.keys() != answered[0].values.figures.keys() for one in answered):
+        raise ProbeError(f"The trials of {probe.id} give different figures. Have its measure give each in every trial.")
+    rates = [pooled(one.values.figures[figure.name] for one in answered) for figure in figures]
+    return [
+        Reading(
+            name=f.name, label=f.label, direction=f.direction, value=round(r.value, 6), interval=rounded(r.interval())
+        )
+        for f, r in zip(figures, rates, strict=True)
+    ]
+
+
+def _roster(answered: list[_Answered], total: int) -> Roster:
+    trials = [[photo[:MARK_LENGTH] for photo in one.photos] for one in answered]
+    labels: dict[str, str] = {}
+    for one, marks in zip(answered, trials, strict=True):
+        labels |= dict(zip(marks, one.trial.labels, strict=False)) if isinstance(one.trial, Episode) else {}
+    return Roster(total, dict(sorted(labels.items())), trials=trials)
+
+
+class TrialRuns:
+    """`old` is the result that a cell will be compared with."""
+
+    def __init__(self, settings: Settings, lineup: LineUp) -> None:
+        self._settings, self._lineup = settings, lineup
+
+    def _first(self, probe: Probe, old: ProbeResult | None, count: int) -> tuple[Sequence[Trial], Roster | None]:
+        """The trials to start with. Those of the user's photos are the baseline's, if all of them are still there."""
+        roster, seed = recorded_roster(old, self._settings.baseline), self._settings.seed
+        again = probe.trial.again if isinstance(probe.trial, FromFiles) else None
+        if old and roster and again and count <= (old.asked or 0) and (trials := again(roster, seed)):
+            return trials[:count], roster
+        return probe.sample(seed, count), None
+
+    def check(self, probe: Probe, old: ProbeResult | None) -> None:
+        if isinstance(probe.trial, FromFiles):
+            for trial in self._first(probe, old, stopping_for(probe, self._settings, old).least)[0]:
+                for stimulus in trial.stimuli:
+                    stimulus.draw()
+
+    def ask(self, probe: Probe, name: str, old: ProbeResult | None, evidence: Evidence, found: Findings) -> Sheet:
+        seed, stopping = self._settings.seed, stopping_for(probe, self._settings, old)
+        first, recorded = self._first(probe, old, stopping.least)
+        answered, asked = _answer(probe, self._lineup.get(name), name, seed, first, stopping, evidence)
+        rates, independent = [one.scored.rate for one in answered], _independent(answered)
+        interval, bar = rounded(stopping.interval(rates, independent)), probe.measure.bar
+        score = Reading(name="score", label="score", value=round(fmean(rates), 6), interval=interval, bar=bar)
+        hardest = min(answered, key=lambda one: round(min(one.scored.margins), 4))
+        particulars = {
+            "sequential": stopping.sequential and independent is None,
+            "asked": asked,
+            "independent": independent,
+            "grows_with": "trials" if callable(probe.trial) else None,
+            "notes": _notes(len(answered), asked, independent),
+            "example": evidence.example(hardest.trial, hardest.scored, f"Trial {hardest.values.index}. "),
+        }
+        roster = None
+        if isinstance(probe.trial, FromFiles):
+            found.data_notes += probe.trial.notes(seed=seed, count=stopping.least) if probe.trial.notes else []
+            total = probe.trial.total()
+            roster = _roster(answered, recorded.total if recorded else total)
+            particulars["new_photos"] = max(0, total - roster.total)
+            particulars["grows_with"] = "photo_trials" if len(answered) == asked else None
+        controls = _by_key([one.scored.controls for one in answered])
+        return Sheet(
+            figures=[score, *_other_figures(probe, answered)],
+            trials=[one.values for one in answered],
+            trials_to_settle=stopping.trials_to_settle(rates, bar) if interval[0] <= bar <= interval[1] else None,
+            controls={key: fmean(controls[key]) for key in sorted(controls)},
+            roster=roster,
+            particulars=particulars,
+        )
