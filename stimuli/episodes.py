@@ -70,12 +70,19 @@ def cut_episodes(album: Album, *, count: int, seed: int) -> Episodes:
 
 
 def episodes_again(album: Album, roster: Roster, seed: int) -> list[Episode] | None:
-    """The episodes of an earlier run, or None if a photo of them is gone."""
+    """The episodes of an earlier run, or None if a photo of them is gone or has another class."""
     found = find(roster.photos, shuffled(album.entries, seed), album.digests)
     if found is None:
         return None
     entries = {mark(entry.photo, album.digests): entry for entry in reversed(found)}
-    return [_episode([entries[one] for one in trial]) for trial in roster.trials]
+    trials = [[entries[one] for one in trial] for trial in roster.trials]
+    return list(map(_episode, trials)) if all(map(_is_balanced, trials)) else None
+
+
+def _is_balanced(entries: list[Entry]) -> bool:
+    """Whether, under today's labels and groups, each photo still has one match and a wrong answer."""
+    others = [[other.label == one.label for other in entries if other.group != one.group] for one in entries]
+    return all(matches.count(True) == 1 and not all(matches) for matches in others)
 
 
 def _episode(entries: list[Entry]) -> Episode:

@@ -38,12 +38,17 @@ def find(wanted: Mapping[str, str], entries: Sequence[Entry], digests: Digests) 
     As few files as may be are opened: first those of the classes that still lack a photo, and then any.
     """
     found = [entry for entry in entries if digests.knows(entry.photo) and mark(entry.photo, digests) in wanted]
-    missing = wanted.keys() - {mark(entry.photo, digests) for entry in found}
-    lacking, unopened = Counter(wanted[one] for one in missing), [e for e in entries if not digests.knows(e.photo)]
-    for in_any_class in (False, True):
-        for entry in unopened:
-            if missing and (in_any_class or lacking[entry.label]) and (one := mark(entry.photo, digests)) in missing:
-                found.append(entry)
-                missing.remove(one)
-                lacking[wanted[one]] -= 1
-    return None if missing else sorted(found, key=lambda entry: entry.label != wanted[mark(entry.photo, digests)])
+    unopened = [entry for entry in entries if not digests.knows(entry.photo)]
+    missing = set(wanted.items()) - {(mark(entry.photo, digests), entry.label) for entry in found}
+    lacking = Counter(label for _, label in missing)
+    for entry in unopened:
+        if lacking[entry.label] and (pair := (mark(entry.photo, digests), entry.label)) in missing:
+            found.append(entry)
+            missing.remove(pair)
+            lacking[entry.label] -= 1
+    unseen = wanted.keys() - {mark(entry.photo, digests) for entry in found}
+    for entry in unopened:
+        if unseen and mark(entry.photo, digests) in unseen:
+            found.append(entry)
+            unseen.remove(mark(entry.photo, digests))
+    return None if unseen else sorted(found, key=lambda entry: entry.label != wanted[mark(entry.photo, digests)])

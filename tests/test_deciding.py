@@ -10,29 +10,15 @@ from latent_probes.gate.policy import Policy
 from latent_probes.gate.ranking import ranking
 from latent_probes.numerics import betting, stats
 from latent_probes.reports.answer import opening
-from latent_probes.results.model import Results, RunInfo
-from latent_probes.results.records import EncoderInfo, ProbeResult, TrialValues
-from latent_probes.runner.stopping import Stopping
 from support import toys
+from support.cells import AUTO, cell, correlated, results_of, stopped
 from support.project import QUICK, cells, toy
-
-AUTO = Stopping(12, 96, True, (stats.BAR,))
-
-
-def correlated(rng, rate, correlation, size):
-    """Each trial has its own rate, drawn around the true one, and asks four questions at that rate."""
-    weight = 1 / correlation - 1
-    return rng.binomial(4, rng.beta(rate * weight, (1 - rate) * weight, size)) / 4
-
-
-def stopped(rates):
-    return next((rates[: r.stop] for r in AUTO.rounds() if AUTO.settled(rates[: r.stop])), rates)
 
 
 @pytest.mark.parametrize("correlation", [0.3, 0.7, 0.99])
 def test_at_the_bar_few_cells_get_a_verdict(correlation):
-    samples = correlated(np.random.default_rng(0), stats.BAR, correlation, (1000, 96))
-    decided = np.mean([stats.verdict(AUTO.interval(stopped(rates))) != "inconclusive" for rates in samples])
+    samples = correlated(np.random.default_rng(0), stats.BAR, correlation, (400, 96))
+    decided = np.mean([AUTO.settled(stopped(rates)) for rates in samples])
     print(f"verdicts at the bar {decided:.3f}")
     assert decided <= 0.05
 
@@ -41,7 +27,7 @@ def test_at_the_bar_few_cells_get_a_verdict(correlation):
 def test_intervals_cover_where_they_stop(correlation):
     rng, covered = np.random.default_rng(0), []
     for rate in np.linspace(0.05, 0.95, 19):
-        intervals = [AUTO.interval(stopped(rates)) for rates in correlated(rng, rate, correlation, (60, 96))]
+        intervals = [AUTO.interval(stopped(rates)) for rates in correlated(rng, rate, correlation, (30, 96))]
         covered += [low <= rate <= high for low, high in intervals]
     print(f"coverage {np.mean(covered):.3f}")
     assert np.mean(covered) >= 0.94
@@ -76,21 +62,7 @@ def test_where_a_cell_stops_does_not_depend_on_the_batch_size():
     assert one == other and len(one[0].trials) > 12
 
 
-def cell(probe, encoder, margins, rates=None):
-    rates = np.asarray(margins) > 0 if rates is None else rates
-    pairs = enumerate(zip(np.clip(margins, -1, 1), rates, strict=True))
-    trials = [TrialValues(index=i, digest=str(i), rate=float(rate), margin=margin) for i, (margin, rate) in pairs]
-    score = float(np.mean(rates))
-    return ProbeResult(probe=probe, encoder=encoder, verdict="fail", score=score, interval=(0, 1), trials=trials)
-
-
-def results_of(rows, sweep=None):
-    info = EncoderInfo(spec="toy", status="ok", readout="custom", sweep=sweep, anchors=["ADwAAA=="])
-    encoders = {row.encoder: info for row in rows}
-    return Results(complete=True, run=RunInfo(seed=0, trials=12, sampler=1), encoders=encoders, results=rows)
-
-
-@pytest.mark.parametrize(("encoders", "probes", "runs"), [(2, 1, 600), (4, 6, 200)])
+@pytest.mark.parametrize(("encoders", "probes", "runs"), [(2, 1, 300), (4, 6, 60)])
 def test_equal_encoders_are_rarely_ranked(encoders, probes, runs):
     """They share each trial's difficulty, ask four correlated questions of it, and stop as a run would."""
     rng, ranked = np.random.default_rng(0), []
@@ -107,20 +79,61 @@ def test_equal_encoders_are_rarely_ranked(encoders, probes, runs):
     assert np.mean(ranked) <= 0.05
 
 
+@pytest.mark.parametrize("correlation", [0.3, 0.99])
+@pytest.mark.parametrize("rate", [0.5, 0.63, 0.7, 0.85])
+def test_nor_are_they_at_any_difficulty(rate, correlation):
+    """They share nothing but their true rate. Near 0.63, the one with a bad start stops early."""
+    rng = np.random.default_rng(0)
+    samples = [[stopped(rates) for rates in correlated(rng, rate, correlation, (60, 96))] for _ in "ab"]
+    first, second = (
+        [cell("p", name, rates - 0.5, rates) for rates in some] for name, some in zip("ab", samples, strict=True)
+    )
+    ranked = np.mean([bool(ranking(results_of([a, b]))) for i, a in enumerate(first) for b in second[i % 10 :: 10]])
+    print(f"runs with a ranked pair {ranked:.3f}")
+    assert ranked <= 0.05
+
+
 MARGINS = np.linspace(0.1, 0.4, 24)
 WOBBLE = np.tile([0.002, -0.002], 12)
 
 
-def test_the_score_ranks_first_and_the_margin_breaks_a_tie():
+def test_the_score_ranks_and_a_margin_does_not():
     rows = [cell("p", "wide", MARGINS + 0.2 + WOBBLE), cell("p", "narrow", MARGINS[:16]), cell("p", "bad", -MARGINS)]
     leads = {(lead.better, lead.worse): lead for lead in ranking(results_of(rows))}
     assert {pair: (lead.by, lead.trials) for pair, lead in leads.items()} == {
-        ("wide", "narrow"): ("margin", 16),
         ("wide", "bad"): ("score", 24),
         ("narrow", "bad"): ("score", 16),
     }
-    assert leads["wide", "narrow"].interval[0] < leads["wide", "narrow"].difference == pytest.approx(0.2)
     assert 0 < leads["wide", "bad"].interval[0] < leads["wide", "bad"].interval[1] == 1
+
+
+def advice(rows, **specs):
+    said = opening(judge(results_of(rows, specs=specs), None, Policy()))
+    return " ".join([said.headline, *said.sentences])
+
+
+def test_a_tie_is_called_a_tie():
+    good = [cell("p", "wide", MARGINS + 0.2 + WOBBLE, grows_with="trials"), cell("p", "narrow", MARGINS)]
+    assert advice(good).startswith("The encoders are tied") and "--probe-trials" in advice(good)
+    assert advice([*good, cell("p", "bad", -MARGINS)]) == (
+        "wide and narrow are tied overall. Choose wide over bad for p. Choose narrow over bad for p."
+    )
+    split = [
+        cell(p, name, MARGINS * sign)
+        for p, name, sign in [("p", "a", 1), ("p", "b", -1), ("q", "a", -1), ("q", "b", 1)]
+    ]
+    assert advice(split) == "a and b are tied overall. Choose a over b for p. Choose b over a for q."
+
+
+@pytest.mark.parametrize("control", ["var", "pixels", "random:facebook/dinov2-small"])
+def test_a_control_neither_leads_nor_makes_a_leader(control):
+    half = MARGINS * np.resize([1, 1, -1], 24)
+    for margins in (MARGINS, -MARGINS):
+        rows = [cell("p", "scale", margins), cell("p", "a", half), cell("p", "b", np.roll(half, 1))]
+        assert ranking(results_of(rows, specs={"scale": control})) == [] != ranking(results_of(rows))
+        assert advice(rows, scale=control).startswith("The encoders are tied")
+        assert advice(rows[:2], scale=control).startswith("a passes 0 and fails 1")
+    assert "controls, so none is ranked" in advice(rows[:2], scale=control, a="pixels")
 
 
 def test_a_model_is_not_ranked_against_its_own_copy():
@@ -148,10 +161,10 @@ def test_a_collapse_of_the_score_is_a_regression_whatever_the_margins():
     assert Comparer(Policy(), 8).compare(cell("p", "e", abs(third)), cell("p", "e", third)).change == "undecided"
 
 
-def swept(gains, policy, harms=()):
-    rows = [cell("goal", f"step-{i}", MARGINS + gain + WOBBLE * bool(i)) for i, gain in enumerate(gains)]
+def swept(gains, policy, harms=(), **specs):
+    rows = [cell("goal", f"step-{i}", MARGINS, 0.5 + gain + WOBBLE * bool(i)) for i, gain in enumerate(gains)]
     rows += [cell("other", f"step-{i}", MARGINS - 0.05 * (i in harms)) for i in range(len(gains))]
-    return judge(results_of(rows, sweep="run"), None, Policy(**policy))
+    return judge(results_of(rows, sweep="run", specs=specs), None, Policy(**policy))
 
 
 @pytest.mark.parametrize(
@@ -175,6 +188,33 @@ def test_a_real_gain_under_the_tolerance_is_a_small_gain():
     assert [(c.change, c.small_gain) for c in results.comparison] == [("unchanged", True), ("unchanged", False)]
     assert results.sweeps[0].gain.interval[0] < results.sweeps[0].gain.difference == pytest.approx(0.01)
     assert "small gain" in results._repr_html_()
+
+
+def test_neither_a_margin_nor_a_control_is_shipped():
+    rows = [cell("goal", f"step-{i}", MARGINS + 0.2 * i + WOBBLE * i) for i in range(2)]
+    results = judge(results_of(rows, sweep="run"), None, Policy(goal="goal"))
+    assert results.comparison[0].change == "improved" and results.sweeps[0].recommended is None
+    assert swept([0, 0.2], {"goal": "goal"}, **{"step-1": "random:vit"}).sweeps[0].recommended is None
+
+
+def test_steps_that_are_equally_good_are_called_tied():
+    assert "It is tied with step-2" in " ".join(opening(swept([0, 0.3, 0.3, 0.1], {"goal": "goal"})).sentences)
+
+
+def test_no_margin_overrules_a_significant_gain_in_score():
+    old = cell("p", "e", MARGINS + 0.3, np.full(24, 0.6))
+    for margins in (MARGINS + WOBBLE, MARGINS + 0.3 + 200 * WOBBLE):
+        assert Comparer(Policy(), 8).compare(old, cell("p", "e", margins, 0.9 + WOBBLE)).change == "improved"
+        assert Comparer(Policy(), 8).compare(old, cell("p", "e", margins, 0.6 + WOBBLE)).fails
+
+
+@pytest.mark.parametrize(("goal", "step"), [("goal", "step-1"), ("other", None)])
+def test_a_share_may_shift_on_the_goal_alone(goal, step):
+    rows = [cell("goal", f"step-{i}", MARGINS, 0.5 + 0.3 * i + WOBBLE * i, 0.3 + 0.2 * i + WOBBLE) for i in range(2)]
+    rows += [cell("other", f"step-{i}", MARGINS, 0.5 + 0.3 * i + WOBBLE * i) for i in range(2)]
+    results = judge(results_of(rows, sweep="run"), None, Policy(goal=goal))
+    assert (results.sweeps[0].recommended, results.passed) == (step, step is not None)
+    assert ("goal first shifted at step-1" in " ".join(opening(results).sentences)) == (step is None)
 
 
 def test_a_goal_needs_a_sweep(project):

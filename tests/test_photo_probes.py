@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 from latent_probes import Grid, Probe, ProbeError, evaluate, read_results
-from latent_probes.gate.compare import PairedTrials
 from latent_probes.gate.judge import judge
 from latent_probes.gate.policy import Policy
 from latent_probes.measures import Invariance
@@ -76,8 +75,8 @@ def test_the_gate_allows_for_photos_that_are_both_query_and_answer(rows, baselin
     together = baseline.get("photos.retrieval")
     assert (apart.gallery.overlap, apart.gallery.mutual) == (0, 0)
     assert together.gallery.overlap == 1 and 0 < together.gallery.mutual < 1
-    assert PairedTrials.of([], apart).widening("margin") == 1
-    assert PairedTrials.of([], together).widening("margin") == pytest.approx(3**0.5)
+    assert [figure.inflation for figure in apart.figures] == [2, 2, 2]  # for the gallery's own errors
+    assert [figure.inflation for figure in together.figures] == pytest.approx([1 + together.gallery.mutual, 4, 4])
 
 
 def test_guessing_does_not_pass_where_one_class_is_nearly_all():
@@ -107,11 +106,13 @@ def test_the_gate_catches_the_loss_of_a_subgroup_too_small_to_move_the_whole():
     assert result.worst_slices["site"].value == "west" and result.worst_slices["site"].interval[0] > 0
 
 
-@pytest.mark.parametrize(("weight", "verdict"), [(0.4, "pass"), (3, "fail")])
-def test_the_gate_catches_an_encoder_that_starts_to_follow_a_tint(rows, baseline, weight, verdict):
+@pytest.mark.parametrize(("weight", "verdict", "change"), [(0.4, "pass", "unchanged"), (3, "fail", "regressed")])
+def test_the_gate_catches_an_encoder_that_starts_to_follow_a_tint(rows, baseline, weight, verdict, change):
+    """A faint tint moves only the margin, which is a note."""
     results = evaluate(searchers.follows_tint(weight), photos=rows, baseline=baseline, **ASKED)
-    assert outcomes(results)["confounder.site"] == "regressed" and results.get("photos.retrieval").score == 1
+    assert outcomes(results)["confounder.site"] == change and results.get("photos.retrieval").score == 1
     assert results.get("confounder.site").verdict == verdict
+    assert "The margin fell" in results.comparison[0].notes[0]
 
 
 def test_the_gate_passes_a_copy_in_float16(rows, baseline):
@@ -245,7 +246,7 @@ def test_new_queries_search_the_old_gallery_and_a_sweep_fails_for_it_only_on_req
 
     sweep = read_results(project.path / "probe-report/results.json")
     leads = [(lead.better, lead.worse) for lead in sweep.ranking if lead.probe == "photos.old_gallery"]
-    assert leads == [("in_float16", "reordered")]
+    assert leads == []
     sweep.encoders["old"].sweep = sweep.encoders["reordered"].sweep = "steps"
     assert judge(sweep, None, Policy()).passed
     assert not judge(sweep, None, Policy(directions={"photos.old_gallery": "higher"})).passed

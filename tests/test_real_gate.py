@@ -6,6 +6,8 @@ import pytest
 import torch
 import transformers as tf
 
+from latent_probes import evaluate
+from latent_probes.reports import terminal
 from support.project import Project, changes
 
 pytestmark = [pytest.mark.weights, pytest.mark.slow]
@@ -124,3 +126,26 @@ def test_siglip_ranks_above_dinov2_and_vit_on_colour_and_hue(project):
     project.online().run(*models, "-m", "(analogy or hue) and not study", "--probe-search=0").expect(0, "siglip leads")
     leads = {(row["probe"], row["better"], row["worse"]) for row in project.results()["ranking"]}
     assert leads >= {(p, "siglip", other) for p in ("analogy.colour", "hue.transfer") for other in ("dinov2", "vit")}
+
+
+def swapped_channels(model):
+    filters = model.embeddings.patch_embeddings.projection.weight
+    filters.copy_(filters.flip(1))
+
+
+def test_on_real_photos_swapped_channels_fail_and_float16_passes(reference, tmp_path):
+    models = {"original": MODEL}
+    for change in (swapped_channels, rounded_to_float16):
+        with torch.no_grad():
+            change(model := tf.AutoModel.from_pretrained(MODEL))
+        model.save_pretrained(folder := tmp_path / change.__name__)
+        tf.AutoImageProcessor.from_pretrained(MODEL, backend="pil").save_pretrained(folder)
+        models[change.__name__] = folder
+    photos = reference / "photos/grocery/photos.csv"
+    results = evaluate(models, photos=photos, by="aisle", probes=["photos.retrieval"], against="original")
+    print(*terminal.render(results, 120), sep="\n")
+    assert {c.encoder: (c.change, c.fails) for c in results.comparison} == {
+        "swapped_channels": ("regressed", True),
+        "rounded_to_float16": ("unchanged", False),
+    }
+    assert list(results.metrics("original").values())[:2] == pytest.approx([0.602, 0.557], abs=0.004)

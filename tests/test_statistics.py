@@ -10,7 +10,7 @@ from latent_probes.errors import IncomparableError
 from latent_probes.gate.compare import Comparer
 from latent_probes.gate.policy import Policy
 from latent_probes.numerics import stats
-from latent_probes.results.records import ProbeResult, TrialValues
+from support.cells import cell
 
 
 @pytest.mark.parametrize("trials", [12, 48])
@@ -36,12 +36,7 @@ def test_the_verdict_needs_the_whole_interval():
 
 
 def result(margins, shares=None):
-    shares = np.full(len(margins), 0.5) if shares is None else shares
-    trials = [
-        TrialValues(index=i, digest=str(i), rate=float(m > 0), margin=m, share=s)
-        for i, (m, s) in enumerate(zip(np.clip(margins, -1, 1).tolist(), np.clip(shares, 0, 1).tolist(), strict=True))
-    ]
-    return ProbeResult(probe="p", encoder="e", verdict="fail", score=0, interval=(0, 1), trials=trials)
+    return cell("p", "e", margins, shares=np.full(len(margins), 0.5) if shares is None else shares)
 
 
 def checkpoints(rng, trials, noise, drop=0.0):
@@ -55,28 +50,22 @@ def checkpoints(rng, trials, noise, drop=0.0):
 
 @pytest.mark.parametrize("trials", [12, 48])
 @pytest.mark.parametrize("noise", [0.02, 0.1])
-def test_unchanged_quality_rarely_raises_an_alarm(trials, noise):
+@pytest.mark.parametrize("runs", [100, pytest.param(1000, marks=pytest.mark.slow)])
+def test_unchanged_quality_rarely_raises_an_alarm(runs, trials, noise):
+    """With a little noise, it rarely fails the gate for any reason."""
     rng, gate = np.random.default_rng(0), Comparer(Policy(), 8)
-    alarms = [
-        any(gate.compare(*checkpoints(rng, trials, noise)).change in ("regressed", "shifted") for _ in range(8))
-        for _ in range(1000)
-    ]
-    print(f"false alarms {np.mean(alarms):.3f}")
-    assert np.mean(alarms) <= 0.05
-
-
-@pytest.mark.parametrize("trials", [12, 48])
-def test_a_little_noise_rarely_fails_the_gate_for_any_reason(trials):
-    rng, gate = np.random.default_rng(0), Comparer(Policy(), 8)
-    failed = [any(gate.compare(*checkpoints(rng, trials, 0.02)).fails for _ in range(8)) for _ in range(1000)]
-    print(f"failed gates {np.mean(failed):.3f}")
-    assert np.mean(failed) <= 0.05
+    found = [[gate.compare(*checkpoints(rng, trials, noise)) for _ in range(8)] for _ in range(runs)]
+    alarms = np.mean([any(c.change in ("regressed", "shifted") for c in run) for run in found])
+    failed = np.mean([any(c.fails for c in run) for run in found])
+    print(f"false alarms {alarms:.3f}, failed gates {failed:.3f}")
+    assert alarms <= 0.05 and (noise > 0.02 or failed <= 0.05)
 
 
 @pytest.mark.parametrize("trials", [4, 12, 48])
-def test_a_large_drop_on_a_third_of_the_trials_fails(trials):
+@pytest.mark.parametrize("runs", [200, pytest.param(1000, marks=pytest.mark.slow)])
+def test_a_large_drop_on_a_third_of_the_trials_fails(runs, trials):
     rng, gate = np.random.default_rng(0), Comparer(Policy(), 8)
-    found = [gate.compare(*checkpoints(rng, trials, 0.02, 0.5 * (rng.random(trials) < 1 / 3))) for _ in range(1000)]
+    found = [gate.compare(*checkpoints(rng, trials, 0.02, 0.5 * (rng.random(trials) < 1 / 3))) for _ in range(runs)]
     print(f"fails {np.mean([c.fails for c in found]):.3f}", Counter(c.change for c in found))
     assert np.mean([c.fails for c in found]) >= 0.95
 

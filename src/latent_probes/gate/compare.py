@@ -113,7 +113,7 @@ class _Compared:
     def _material(self) -> float:
         """Among fewer queries, equally good checkpoints often differ by 0.1."""
         queries = self.new.gallery.queries if self.new.gallery else 1
-        return min(MATERIAL_FALL, MATERIAL_FALL_OF_MANY * math.sqrt(max(1, MANY_QUERIES / queries)))
+        return min(MATERIAL_FALL, MATERIAL_FALL_OF_MANY * max(1, MANY_QUERIES / queries))
 
     @cached_property
     def figures(self) -> list[FigureChange]:

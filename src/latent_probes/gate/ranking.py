@@ -18,8 +18,9 @@ from latent_probes.results.records import Difference, Findings, ProbeResult
 SMALLEST_LEAD = 0.01
 #: Scores this close are a tie, which the second figure may break either way. Further apart, it must agree with them.
 TIED_SCORES = 0.05
-#: A cell that stops once its verdict is settled stops on a lucky or unlucky streak. Its test is so much stricter.
-_FOR_STOPPING = 2
+#: The pairs share a quarter of the 5%: half for each of two figures, and half again because the test is approximate.
+#: A cell that stops once it is settled stops on a lucky or unlucky streak, and the ties between photos are estimated.
+_SHARE_OF_ALPHA = 0.25
 
 
 def _difference(pairing: Pairing, name: str, alpha: float) -> Difference:
@@ -33,9 +34,7 @@ def _difference(pairing: Pairing, name: str, alpha: float) -> Difference:
 def _lead(pairing: Pairing, alpha: float) -> Lead | None:
     first, second, score = pairing.old, pairing.new, None
     for figure in pairing.figures[:2]:
-        change = _difference(
-            pairing, figure.name, alpha / (_FOR_STOPPING if first.sequential or second.sequential else 1)
-        )
+        change = _difference(pairing, figure.name, alpha)
         score, rose = score or change, moved(change, SMALLEST_LEAD)
         way = rose if figure.direction == "higher" else -rose
         if way and way * (score.new - score.old) >= -TIED_SCORES:
@@ -60,6 +59,6 @@ def ranking(found: Findings) -> list[Lead]:
     for result in found.ranked():
         rows[result.probe].append(result)
     pairs = [(a, b) for probe in sorted(rows) for a, b in combinations(rows[probe], 2) if a.shares_photos_with(b)]
-    alpha = ALPHA / (2 * max(len(pairs), 1))  # a score and a second figure for each
+    alpha = _SHARE_OF_ALPHA * ALPHA / max(len(pairs), 1)
     pairings = [Pairing.of_shared(*pair) for pair in pairs]
     return [lead for one in pairings if one.units >= FEWEST_TRIALS and (lead := _lead(one, alpha))]
