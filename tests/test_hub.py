@@ -7,33 +7,17 @@ from contextlib import ExitStack
 import numpy as np
 import pytest
 from filelock import FileLock
+from huggingface_hub import constants
 
 from latent_probes import ProbeError, load
 from support import tiny
-from support.hub import hub, mock_hub  # noqa: F401
-from support.project import QUICK, Project, cells
+from support.hub import hub  # noqa: F401
+from support.project import QUICK, cells
+from support.running import run_here
 
 ONE = (*QUICK, "--probe-trials=12", "--probe-model=some/model")
 BOTH = (*ONE, "--probe-model=some/other")
-
-
-@pytest.fixture(scope="module")
-def downloaded(tmp_path_factory):
-    root = tmp_path_factory.mktemp("hub")
-    project = Project(root / "project")
-    with mock_hub(project, {"some/model": tiny.save(tiny.build("vit"), root / "served")}):
-        project.run(*ONE).expect(0)
-    return project
-
-
-@pytest.mark.parametrize(("mode", "why"), [("stall", "stalled"), (500, "kept failing"), (403, "HTTP 403")])
-def test_it_gives_up_and_a_downloaded_model_still_runs(downloaded, tmp_path, mode, why):
-    project = Project(shutil.copytree(downloaded.path, tmp_path / "project", symlinks=True))
-    with mock_hub(project, {}) as server:
-        server.mode = mode
-        project.run(*BOTH).expect(1, "some/other could not be downloaded", why, "the earlier download was used")
-    assert cells(project.results()) == cells(downloaded.results())
-    assert mode != "stall" or len(server.requests) == 1
+LINE_UP_VIT = "google/vit-base-patch16-224"
 
 
 @pytest.fixture
@@ -42,31 +26,47 @@ def served(hub, tmp_path):  # noqa: F811
     return hub
 
 
+@pytest.mark.parametrize(("mode", "why"), [("stall", "stalled"), (500, "kept failing"), (403, "HTTP 403")])
+def test_it_gives_up_and_a_downloaded_model_still_runs(served, project, monkeypatch, mode, why):
+    run_here(project, *ONE).expect(0)
+    before = cells(project.results())
+    served.mode = mode
+    served.requests.clear()
+    if mode == "stall":
+        monkeypatch.setenv("LATENT_PROBES_HUB_TIMEOUT", "0.3")
+    run_here(project, *BOTH).expect(1, "some/other could not be downloaded", why, "the earlier download was used")
+    assert cells(project.results()) == before
+    assert mode != "stall" or len(served.requests) == 1
+
+
 def is_the_model(spec, images, seed=0):
     return np.allclose(load(spec).embed(images), tiny.own_vectors("vit", tiny.build("vit", seed), images), atol=1e-5)
 
 
-def test_a_download_that_stalls_midway_ends(served):
+def test_a_download_that_stalls_midway_ends(served, monkeypatch):
+    monkeypatch.setattr(constants, "HF_HUB_DOWNLOAD_TIMEOUT", 0.05)
     served.mode = "stall-in-download"
     with pytest.raises(ProbeError, match="some/model could not be downloaded"):
         load("some/model")
 
 
 @pytest.mark.parametrize("mode", ["slow", "limited"])
-def test_a_slow_link_and_a_rate_limit_are_waited_for(served, mode, images):
+def test_a_slow_link_and_a_rate_limit_are_waited_for(served, mode, monkeypatch, images):
     served.mode = mode
+    monkeypatch.setenv("LATENT_PROBES_HUB_TIMEOUT", "0.5")  # less than the slow download takes
     assert is_the_model("some/model", images)
 
 
-def test_another_workers_lock_is_waited_for(served, tmp_path, images):
+def test_another_workers_lock_is_waited_for(served, tmp_path, monkeypatch, images):
     load("some/model")
+    monkeypatch.setenv("LATENT_PROBES_HUB_TIMEOUT", "0.5")
     blobs = list((tmp_path / "hub/models--some--model/blobs").iterdir())
     shutil.rmtree(tmp_path / "hub/models--some--model")
     with ExitStack() as locks:
         for blob in blobs:
             file = tmp_path / f"hub/.locks/models--some--model/{blob.name}.lock"
             locks.enter_context(FileLock(file, thread_local=False))
-        (timer := threading.Timer(3, locks.close)).start()
+        (timer := threading.Timer(0.8, locks.close)).start()
         load("some/model")
         assert timer.finished.wait(0.5)
     assert is_the_model("some/model", images)
@@ -94,23 +94,23 @@ def test_a_revision_can_be_named_and_a_commit_is_asked_for_once(served, tmp_path
 
 @pytest.mark.parametrize("lost", ["preprocessor_config.json", "model.safetensors", "config.json"])
 def test_a_snapshot_of_the_line_up_that_lacks_a_file_is_completed(served, lost, tmp_path, images):
-    served.repositories["google/vit-base-patch16-224"] = served.repositories["some/model"]
-    load("google/vit-base-patch16-224")
+    served.repositories[LINE_UP_VIT] = served.repositories["some/model"]
+    load(LINE_UP_VIT)
     next((tmp_path / "hub").glob(f"*/snapshots/*/{lost}")).unlink()
-    assert is_the_model("google/vit-base-patch16-224", images)
+    assert is_the_model(LINE_UP_VIT, images)
     served.requests.clear()
-    assert is_the_model("google/vit-base-patch16-224", images) and not served.requests
+    assert is_the_model(LINE_UP_VIT, images) and not served.requests
 
 
 @pytest.mark.parametrize("lost", ["preprocessor_config.json", "model.safetensors"])
 def test_a_partial_snapshot_of_a_commit_that_the_hub_has_lost_is_replaced(served, lost, tmp_path, images):
-    served.repositories["google/vit-base-patch16-224"] = served.repositories["some/model"]
-    load("google/vit-base-patch16-224")
+    served.repositories[LINE_UP_VIT] = served.repositories["some/model"]
+    load(LINE_UP_VIT)
     next((tmp_path / "hub").glob(f"*/snapshots/*/{lost}")).unlink()
-    served.repositories["google/vit-base-patch16-224"] = tiny.save(tiny.build("vit", 1), tmp_path / "newer")
-    assert is_the_model("google/vit-base-patch16-224", images, 1)
+    served.repositories[LINE_UP_VIT] = tiny.save(tiny.build("vit", 1), tmp_path / "newer")
+    assert is_the_model(LINE_UP_VIT, images, 1)
     served.requests.clear()
-    assert is_the_model("google/vit-base-patch16-224", images, 1) and not served.requests
+    assert is_the_model(LINE_UP_VIT, images, 1) and not served.requests
 
 
 def test_only_what_is_needed_is_downloaded(served, tmp_path, images):
@@ -118,5 +118,63 @@ def test_only_what_is_needed_is_downloaded(served, tmp_path, images):
     tiny.tokenizer(folder)
     (folder / "open_clip_model.safetensors").write_text("another library's")
     (encoder := load("some/model")).embed(images)
-    assert not any("open_clip" in path or "vocab" in path for path in served.requests)
+    assert not any("open_clip_model" in path or "vocab" in path for path in served.requests)
     assert encoder.embed_text(["a star"]).shape == (1, 24)
+
+
+@pytest.mark.parametrize(
+    "mirror",
+    [
+        {"listing": {"sha": "a" * 40}},
+        {"listing": 404, "absent": 404},
+        {"listing": 500},
+        {"listing": {"siblings": [{"rfilename": "config.json"}]}},
+        {"listing": {"siblings": [{"rfilename": name} for name in ("adapter_config.json", "gone.py")]}},
+        {"absent": 500},
+        {"serves_commits": False},
+        {"serves_commits": False, "commits": "of each file"},
+        {"serves_commits": False, "commits": "always new"},
+    ],
+    ids=str,
+)
+def test_a_mirror_need_only_serve_the_files(served, mirror, tmp_path, images):
+    folder = served.repositories["some/model"] = tiny.save(tiny.build("clip"), tmp_path / "c", max_shard_size="50KB")
+    tiny.tokenizer(folder)
+    vars(served).update(mirror)
+    own = load(folder, cache=False)
+    for _ in ("cold", "warm"):
+        mirrored = load("some/model", cache=False)
+        assert mirrored.fingerprint == own.fingerprint
+        assert np.allclose(mirrored.embed(images), own.embed(images), atol=1e-5)
+        assert np.allclose(mirrored.embed_text(["a star"]), own.embed_text(["a star"]), atol=1e-5)
+
+
+@pytest.mark.parametrize("serves_commits", [True, False])
+def test_a_push_during_the_download_never_mixes_two_commits(served, serves_commits, tmp_path):
+    older, newer = served.repositories["some/model"], tiny.save(tiny.build("vit", 1), tmp_path / "newer")
+    tiny.processor(32).save_pretrained(newer)
+    served.serves_commits = serves_commits
+    served.repositories["some/model@older"] = older
+    served.pushes["preprocessor_config.json"] = {"some/model": newer}
+    assert load("some/model").fingerprint == load(older if serves_commits else newer).fingerprint
+
+
+def test_the_line_ups_tokenizer_is_of_the_commit_that_was_downloaded(served, tmp_path):
+    name = "openai/clip-vit-base-patch32"
+    older, newer = (tiny.save(tiny.build("clip", seed), tmp_path / str(seed)) for seed in (0, 1))
+    tiny.tokenizer(older)
+    served.repositories[name] = served.repositories[f"{name}@older"] = older
+    load("clip")
+    served.repositories[name] = newer
+    for _ in ("cold", "warm"):
+        served.requests.clear()
+        assert np.allclose(load("clip").embed_text(["a star"]), load(older).embed_text(["a star"]), atol=1e-5)
+    assert not served.requests
+
+
+@pytest.mark.parametrize(("file", "status"), [("model.safetensors", 403), ("processor_config.json", 500)])
+def test_a_file_that_fails_is_not_taken_for_one_that_is_absent(served, file, status):
+    (served.repositories["some/model"] / "processor_config.json").write_text("{}")
+    served.faults[file] = status
+    with pytest.raises(ProbeError, match=f"could not be downloaded: .*HTTP {status}"):
+        load("some/model")

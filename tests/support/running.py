@@ -1,11 +1,14 @@
 """Ways to run a backend other than through `load`."""
 
+import io
+from contextlib import chdir, redirect_stderr, redirect_stdout
 from pathlib import Path
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from latent_probes.cli import main
 from latent_probes.common.progress import chunks
 from latent_probes.encoders.backends.in_memory import wrap
 from latent_probes.encoders.cache import Cache
@@ -15,6 +18,14 @@ from latent_probes.encoders.hub import Hub
 from latent_probes.encoders.loading import open_encoder
 from latent_probes.encoders.spec import parse
 from support import tiny
+from support.project import Outcome
+
+
+def run_here(project, *arguments):
+    """`latent-probes run` in this process, which has already imported torch."""
+    with chdir(project.path), redirect_stdout(output := io.StringIO()), redirect_stderr(output):
+        status = main(["run", *map(str, arguments)])
+    return Outcome(status, output.getvalue())
 
 
 def opened(spec, make_room=lambda: None, **options):

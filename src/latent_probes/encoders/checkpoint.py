@@ -12,7 +12,7 @@ from latent_probes.encoders.cached import CachedEncoder, CachedTokenizer
 from latent_probes.encoders.devices import library_version
 from latent_probes.encoders.engine import Engine, Options
 from latent_probes.encoders.files import Files
-from latent_probes.encoders.hub import Hub, listing
+from latent_probes.encoders.hub import Hub, Repository, listing
 from latent_probes.encoders.locations import PEFT, Location, refuse_distributed
 from latent_probes.encoders.source import BORROWED_TEXT, Source, need
 from latent_probes.encoders.spec import TRAINED, Spec
@@ -37,12 +37,15 @@ class Opening:
     #: Called before any weights are loaded.
     make_room: Callable[[], None]
 
+    def repository(self, name: str, revision: str | None = None, *, frozen: bool = False) -> Location:
+        return Location(name, Repository(self.hub, name, revision, frozen=frozen))
+
     def location(self, spec: Spec, repository: str = "") -> Location:
         if spec.path:
             return Location(spec.target, spec.path)
         name = repository or spec.target
         in_line_up = name in (model for model, _ in TRAINED.values()) and not spec.revision
-        return Location(name, None, self.hub, spec.revision, frozen=in_line_up)
+        return self.repository(name, spec.revision, frozen=in_line_up)
 
 
 def _adapter_folder(overlay: Path) -> Path | None:

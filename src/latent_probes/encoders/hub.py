@@ -1,23 +1,28 @@
-"""Downloads from the Hugging Face hub, on its client's own timeouts, that fall back on an earlier download."""
+"""Downloads from the Hugging Face hub or a mirror of it, that fall back on an earlier download.
+
+A file is asked for by its name, as `from_pretrained` does. A mirror's listing may be absent or wrong, so it only
+suggests names.
+"""
 
 from __future__ import annotations
 
+import atexit
+import filecmp
 import inspect
 import os
 import re
-from collections.abc import Callable, Iterator
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 from latent_probes.common.progress import progress_bar
 from latent_probes.errors import ProbeError, UnavailableError, one_line
 
-#: Picks the files that are needed from a repository's listing, or raises `MissingFileError`.
-Chooser = Callable[[list[str]], list[str]]
-
-_COMMIT = re.compile(r"[0-9a-f]{40}")
 _STALLED, _FAILING = "the hub stalled", "the hub kept failing"
 _REFUSALS = {
     401: "no such repository, or it is private",
@@ -32,111 +37,201 @@ class MissingFileError(ProbeError):
 
 
 class StaleSnapshotError(UnavailableError):
-    """An earlier download lacks a file, and its commit cannot be had. Opening the model again asks for the newest."""
+    """The commit of the files in hand can no longer be had. Opening the model again gives the newest."""
 
 
 @dataclass(frozen=True)
-class Snapshot:
-    folder: Path
-    files: list[Path]
-    note: str | None = None
+class FileNames:
+    """The files of a folder or repository. `in` is sure, and may download the file. Iterating may miss some."""
+
+    has: Callable[[str], bool]
+    known: Callable[[], Iterable[str]]
+    subfolder: str = ""
+
+    def __contains__(self, name: str) -> bool:
+        return self.has(self.subfolder + name)
+
+    def __iter__(self) -> Iterator[str]:
+        return (name.removeprefix(self.subfolder) for name in self.known() if name.startswith(self.subfolder))
 
 
+#: Picks the files that are needed, or raises `MissingFileError`.
+Chooser = Callable[[FileNames], list[str]]
+
+
+@dataclass
 class Hub:
     """One run's dealings with the hub. One that stalls or keeps failing is asked no more: the wait is paid once."""
 
-    def __init__(self) -> None:
-        self._given_up: str | None = None
-        #: Frozen repositories whose earlier download could not be completed, so that the hub is asked after all.
-        self._stale: set[str] = set()
-        #: By kind, repository and revision: the commit, and its files.
-        self._listings: dict[tuple[str, str, str], tuple[str, list[str]]] = {}
+    given_up: str | None = None
 
-    def snapshot(
-        self,
-        repository: str,
-        choose: Chooser,
-        *,
-        kind: str = "model",
-        frozen: bool = False,
-        revision: str | None = None,
-    ) -> Snapshot:
-        """The chosen files of a revision. A commit, or a `frozen` repository, is not asked about once it is here."""
-        revision, frozen = revision or "main", frozen and repository not in self._stale
-        earlier = _downloaded(repository, kind, revision, choose)
-        if earlier and (frozen or _COMMIT.fullmatch(revision)) and (kind, repository, revision) not in self._listings:
-            return earlier
+
+class Repository:
+    """One revision of a repository. A commit, or a `frozen` one, is not asked about while its files are here."""
+
+    def __init__(
+        self, hub: Hub, name: str, revision: str | None = None, *, frozen: bool = False, kind: str = "model"
+    ) -> None:
+        self.hub, self.name, self.kind, self.revision = hub, name, kind, revision or "main"
+        self.frozen = frozen or bool(re.fullmatch(r"[0-9a-f]{40}", self.revision))
+        self.notes: list[str] = []
+        #: Each file in hand, and the folder of the commit that it came from.
+        self._snapshots: dict[str, Path] = {}
+        self._absent: dict[str, Exception] = {}
+        self._answered = self._downloaded = False
+
+    @property
+    def folder(self) -> Path:
+        """It holds every file in hand. Some mirrors give each file its own commit, and those are linked into one."""
+        snapshots = set(self._snapshots.values())
+        if len(snapshots) == 1:
+            return snapshots.pop()
+        for name, snapshot in self._snapshots.items():
+            if not (link := self._links / name).exists():
+                link.parent.mkdir(parents=True, exist_ok=True)
+                link.symlink_to(snapshot / name)
+        return self._links
+
+    @cached_property
+    def _links(self) -> Path:
+        folder = tempfile.mkdtemp(prefix="latent-probes-")
+        atexit.register(shutil.rmtree, folder, ignore_errors=True)
+        return Path(folder)
+
+    @property
+    def _commit(self) -> str | None:
+        return next((snapshot.name for snapshot in self._snapshots.values()), None)
+
+    def fetch(self, choose: Chooser, subfolder: str = "") -> list[Path]:
+        """The chosen files, all of the revision that the first fetch found."""
+
+        def chosen(has: Callable[[str], bool], known: Callable[[], Iterable[str]]) -> list[Path]:
+            names = FileNames(has, known, subfolder)
+            present = [name for name in choose(names) if name in names]
+            return [self.folder / subfolder / name for name in present]
+
+        if self.frozen and not self._answered:
+            with suppress(MissingFileError):
+                return chosen(self._from_disk, self._on_disk)
         try:
-            return self._download(repository, kind, revision, choose, earlier)
-        except MissingFileError:
+            try:
+                return chosen(self._from_hub, lambda: sorted({*self._listed, *self._on_disk()}))
+            except MissingFileError:
+                self._raise_any_refusal()
+                raise
+        except ProbeError:
             raise
         except Exception as error:
-            names = [type(link).__name__ for link in _chain(error)]
-            why = _STALLED if any("Timeout" in name for name in names) else _explain(error)
-            if why == _STALLED or (why.startswith(_FAILING) and not earlier):  # with an earlier one, it was asked once
-                self._given_up = why
-            if earlier:
-                note = f"The hub could not be asked for a newer revision ({why}); the earlier download was used."
-                return Snapshot(earlier.folder, earlier.files, note)
-            if "GatedRepoError" in names:
-                raise UnavailableError(
-                    f"{repository} could not be downloaded: it is gated. Accept its licence on its Hugging Face page, "
-                    "and log in to that account with `hf auth login` or HF_TOKEN."
-                ) from error
-            message = (
-                f"{repository} could not be downloaded: {why}. Check the name, the network and your "
-                "Hugging Face token, or give a local copy."
-            )
-            if frozen and _COMMIT.fullmatch(revision):
-                self._stale.add(repository)
-                remedy = f"If the hub no longer has the commit that was downloaded, delete {_root(repository, kind)}."
-                raise StaleSnapshotError(f"{message} {remedy}") from error
-            raise UnavailableError(message) from error
+            why = _explain(error)
+            if why == _STALLED:
+                self.hub.given_up = why
+            with suppress(MissingFileError):
+                if not self._downloaded:  # or the snapshot is half made, and a file that it lacks may exist
+                    files = chosen(self._from_disk, self._on_disk)
+                    self.frozen, self._answered = True, False
+                    self.notes[:] = [
+                        f"The hub could not be asked for a newer revision ({why}); the earlier download was used."
+                    ]
+                    return files
+            if why.startswith(_FAILING):
+                self.hub.given_up = why
+            raise _unavailable(self.name, error, why) from error
 
-    def _download(
-        self, repository: str, kind: str, revision: str, choose: Chooser, earlier: Snapshot | None
-    ) -> Snapshot:
-        from huggingface_hub import constants, hf_hub_download
+    def _raise_any_refusal(self) -> None:
+        """Mirrors refuse files that do not exist too. It was no such refusal if all were, or the file is listed."""
+        for name, error in self._absent.items():
+            if not _is(error, "EntryNotFound") and (not self._answered or name in self._listed):
+                raise error
 
-        if constants.HF_HUB_OFFLINE:
-            raise ConnectionError("HF_HUB_OFFLINE is set")
-        if self._given_up:
-            raise ConnectionError(self._given_up)
-        if (kind, repository, revision) not in self._listings:
-            listed = _list(repository, kind, revision, retries=0 if earlier else 4)
-            self._listings[kind, repository, revision] = self._listings[kind, repository, listed[0]] = listed
-        commit, present = self._listings[kind, repository, revision]
-        names, folder = choose(present), _root(repository, kind) / "snapshots" / commit
-        files = [folder / name for name in names]
-        if earlier and earlier.files == files:
-            return earlier
-        settings: dict[str, Any] = {"repo_type": kind, "revision": revision, "etag_timeout": _patience()}
+    def _keep(self, name: str, file: str) -> Path:
+        self._snapshots[name] = Path(file).parents[name.count("/")]
+        return Path(file)
+
+    def _cached(self, name: str) -> str | None:
+        from huggingface_hub import try_to_load_from_cache
+
+        if name in self._snapshots:
+            return str(self._snapshots[name] / name)
+        file = try_to_load_from_cache(self.name, name, revision=self._commit or self.revision, repo_type=self.kind)
+        return file if isinstance(file, str) else None
+
+    def _from_disk(self, name: str) -> bool:
+        if file := self._cached(name):
+            self._keep(name, file)
+        return file is not None
+
+    def _on_disk(self) -> list[str]:
+        return listing(self.folder) if self._snapshots else []
+
+    @cached_property
+    def _listed(self) -> list[str]:
+        from huggingface_hub import HfApi
+
+        try:
+            info = HfApi().repo_info(self.name, revision=self.revision, repo_type=self.kind, timeout=_patience())
+            return [file.rfilename for file in getattr(info, "siblings", None) or []]
+        except Exception:
+            return []
+
+    def _from_hub(self, name: str) -> bool:
+        if name in self._snapshots or name in self._absent:
+            return name in self._snapshots
+        if not self._answered:
+            self._keep_to_commit()
+        commit = self._ask(name, self.revision)
+        if isinstance(commit, str) and commit != self._commit and self._keep_to_commit():
+            commit = self._ask(name, self.revision)
+        if isinstance(commit, Exception):
+            self._absent[name] = commit
+            return False
+        self._downloaded |= not (cached := self._cached(name)) or commit not in Path(cached).parts
+        self._keep(name, self._download(name, self.revision))
+        for earlier, snapshot in list(self._snapshots.items()):
+            if snapshot != self._snapshots[name]:
+                again = self._keep(earlier, self._download(earlier, self.revision))
+                if not filecmp.cmp(again, snapshot / earlier):
+                    raise StaleSnapshotError(f"{self.name} changed while it was being downloaded. Run again.")
+        return True
+
+    def _keep_to_commit(self) -> bool:
+        """Where the branch has moved on from the files in hand, ask for their commit instead, if that is served."""
+        name, commit = next(iter(self._snapshots), ""), self._commit
+        if commit and commit != self._ask(name, self.revision) and commit == self._ask(name, commit):
+            self.revision = commit
+            return True
+        return False
+
+    def _ask(self, name: str, revision: str) -> str | Exception:
+        """The commit that a file is served from, or the answer that says that it is not served."""
+        from huggingface_hub import constants, get_hf_file_metadata, hf_hub_url
+
+        if constants.HF_HUB_OFFLINE or self.hub.given_up:
+            raise ConnectionError(self.hub.given_up or "HF_HUB_OFFLINE is set")
+        url = hf_hub_url(self.name, name, repo_type=self.kind, revision=revision)
+        try:
+            try:
+                commit = get_hf_file_metadata(url, timeout=_patience()).commit_hash or ""
+            except Exception as error:
+                if _status(error) < 429 or self._cached(name):
+                    raise
+                if _status(error) > 429 and self._answered and self._listed and name not in self._listed:
+                    return error
+                self._downloaded = True
+                commit = Path(self._download(name, revision)).parents[name.count("/")].name  # it waits, and retries
+        except Exception as error:
+            if 400 <= _status(error) < 429 and not _is(error, "GatedRepo"):
+                return error
+            raise
+        self._answered = True
+        return commit
+
+    def _download(self, name: str, revision: str) -> str:
+        from huggingface_hub import hf_hub_download
+
+        settings: dict[str, Any] = {"repo_type": self.kind, "revision": revision, "etag_timeout": _patience()}
         if "tqdm_class" in inspect.signature(hf_hub_download).parameters:  # not before huggingface-hub 1.1
             settings["tqdm_class"] = _bar_class()
-        if [Path(hf_hub_download(repository, name, **settings)).resolve() for name in names] != [
-            file.resolve() for file in files
-        ]:
-            raise ConnectionError("the repository changed during the download")
-        return Snapshot(folder, files)
-
-
-def _list(repository: str, kind: str, revision: str, retries: int) -> tuple[str, list[str]]:
-    """`repo_info`'s request, sent through the client's own back-off, which waits out a rate limit."""
-    from huggingface_hub import constants
-    from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, http_backoff  # type: ignore[attr-defined]
-
-    response = http_backoff(
-        "GET",
-        f"{constants.ENDPOINT}/api/{kind}s/{repository}/revision/{quote(revision, safe='')}",
-        headers=build_hf_headers(),
-        timeout=_patience(),
-        max_retries=retries,
-        retry_on_exceptions=(),
-        retry_on_status_codes=(429, 500, 502, 503, 504),
-    )
-    hf_raise_for_status(response)
-    info = response.json()
-    return info["sha"], sorted(file["rfilename"] for file in info["siblings"])
+        return hf_hub_download(self.name, name, **settings)
 
 
 def _bar_class() -> Any:
@@ -171,30 +266,35 @@ def listing(folder: Path) -> list[str]:
     return sorted(file.relative_to(folder).as_posix() for file in files if file.is_file())
 
 
-def _root(repository: str, kind: str) -> Path:
-    from huggingface_hub import constants
-
-    return Path(constants.HF_HUB_CACHE, f"{kind}s--{repository.replace('/', '--')}")
-
-
-def _downloaded(repository: str, kind: str, revision: str, choose: Chooser) -> Snapshot | None:
-    root = _root(repository, kind)
-    try:
-        commit = revision if _COMMIT.fullmatch(revision) else (root / "refs" / revision).read_text().strip()
-        folder = root / "snapshots" / commit
-        return Snapshot(folder, [folder / name for name in choose(listing(folder))])
-    except (OSError, MissingFileError):
-        return None
-
-
 def _chain(error: BaseException | None) -> Iterator[BaseException]:
     while error is not None:
         yield error
         error = error.__cause__
 
 
+def _is(error: BaseException, kind: str) -> bool:
+    """By name, since the client's releases differ in their HTTP library."""
+    return any(kind in type(link).__name__ for link in _chain(error))
+
+
+def _status(error: BaseException) -> int:
+    statuses = (getattr(getattr(link, "response", None), "status_code", 0) for link in _chain(error))
+    return next(filter(None, statuses), 0)
+
+
 def _explain(error: BaseException) -> str:
-    for link in _chain(error):
-        if status := getattr(getattr(link, "response", None), "status_code", None):
-            return f"{_REFUSALS.get(status, _FAILING)} (HTTP {status})"
+    if _is(error, "Timeout"):
+        return _STALLED
+    if status := _status(error):
+        return f"{_REFUSALS.get(status, _FAILING)} (HTTP {status})"
     return str(error) if type(error) is ConnectionError else one_line(error)
+
+
+def _unavailable(repository: str, error: BaseException, why: str) -> UnavailableError:
+    remedy = "Check the name, the network and your Hugging Face token, or give a local copy."
+    if _is(error, "GatedRepo"):
+        why = "it is gated"
+        remedy = (
+            "Accept its licence on its Hugging Face page, and log in to that account with `hf auth login` or HF_TOKEN."
+        )
+    return UnavailableError(f"{repository} could not be downloaded: {why}. {remedy}")

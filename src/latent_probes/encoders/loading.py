@@ -53,5 +53,5 @@ def open_encoder(
     opener, opening = sources.OPENERS[spec.kind], Opening(root, options, store, hub, make_room)
     try:
         return opener(spec, opening)
-    except StaleSnapshotError:  # the hub now passes over that snapshot
+    except StaleSnapshotError:  # the hub's cache now points at the newest commit
         return opener(spec, opening)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
-from latent_probes.encoders.hub import Chooser, Hub, MissingFileError, listing
+from latent_probes.encoders.hub import Chooser, FileNames, MissingFileError, Repository, listing
 from latent_probes.encoders.source import read_json
 from latent_probes.errors import NotApplicableError, ProbeError, listed
 
@@ -23,43 +23,32 @@ _VOCABULARIES = ("tokenizer.json", "spiece.model", "tokenizer.model", "sentencep
 _TOKENIZER = (*_VOCABULARIES, "vocab.json", "merges.txt", "added_tokens.json", "special_tokens_map.json")
 
 
-@dataclass
+@dataclass(frozen=True)
 class Location:
     name: str
-    #: The local folder. For a repository, the snapshot, once something has been fetched.
-    root: Path | None
-    hub: Hub | None = None
-    revision: str | None = None
-    frozen: bool = False
+    root: Path | Repository
     subfolder: str = ""
-    notes: list[str] = field(default_factory=list)
 
     @property
     def folder(self) -> Path:
-        assert self.root is not None, "nothing has been fetched"
-        return self.root / self.subfolder
+        """For a repository, it holds what has been fetched so far."""
+        return (self.root if isinstance(self.root, Path) else self.root.folder) / self.subfolder
+
+    @property
+    def notes(self) -> list[str]:
+        return [] if isinstance(self.root, Path) else self.root.notes
 
     def within(self, subfolder: str) -> Location:
         return replace(self, subfolder=f"{subfolder.strip('/')}/" if subfolder else "")
 
     def fetch(self, choose: Chooser) -> list[Path]:
-        """The chosen files. Every fetch from a repository is of the commit that the first one found."""
-        if self.hub is None:
-            return [self.folder / name for name in choose(listing(self.folder))]
-
-        def choose_within(names: list[str]) -> list[str]:
-            inside = [name.removeprefix(self.subfolder) for name in names if name.startswith(self.subfolder)]
-            return [self.subfolder + name for name in choose(inside)]
-
-        revision = self.root.name if self.root else self.revision
-        found = self.hub.snapshot(self.name, choose_within, frozen=self.frozen, revision=revision)
-        self.root = found.folder
-        if found.note and found.note not in self.notes:
-            self.notes.append(found.note)
-        return found.files
+        if isinstance(self.root, Repository):
+            return self.root.fetch(choose, self.subfolder)
+        names = FileNames(lambda name: (self.folder / name).is_file(), lambda: listing(self.folder))
+        return [self.folder / name for name in choose(names) if name in names]
 
     def files(self, names: Sequence[str], remedy: str) -> list[Path]:
-        def choose(present: list[str]) -> list[str]:
+        def choose(present: FileNames) -> list[str]:
             if absent := [name for name in names if name not in present]:
                 raise MissingFileError(f"{self.name} has no {listed(absent, 2)}. {remedy}")
             return list(names)
@@ -69,10 +58,10 @@ class Location:
     def weights(self, usual: Sequence[str]) -> list[Path]:
         """The first of the usual files that is there, or its index and every shard that the index names."""
 
-        def choose(names: list[str]) -> list[str]:
+        def choose(names: FileNames) -> list[str]:
             for name in usual:
-                if present := [n for n in (name, f"{name}.index.json") if n in names]:
-                    return present[:1]
+                if present := next((n for n in (name, f"{name}.index.json") if n in names), None):
+                    return [present]
                 if any(n.startswith(f"{PurePosixPath(name).stem}-0") for n in names):
                     raise MissingFileError(f"{self.name} has shards, but lacks {name}.index.json. Copy it again.")
             refuse_distributed(self.name, names)
@@ -85,11 +74,12 @@ class Location:
         return [file, *self.files(shards, f"It needs all {len(shards)} of its shards. Copy it again.")]
 
     def tokenizer(self, remedy: str) -> list[Path]:
-        def choose(names: list[str]) -> list[str]:
-            has_vocabulary = set(_VOCABULARIES) & set(names) or {"vocab.json", "merges.txt"} <= set(names)
-            if not has_vocabulary or "tokenizer_config.json" not in names:
+        def choose(names: FileNames) -> list[str]:
+            present = [name for name in _TOKENIZER if name in names]
+            has_vocabulary = set(_VOCABULARIES) & set(present) or {"vocab.json", "merges.txt"} <= set(present)
+            if not has_vocabulary or "tokenizer_config.json" not in names:  # asked for last: it marks a whole download
                 raise MissingFileError(f"{self.name} has no tokenizer files; {remedy}")
-            return [*(name for name in _TOKENIZER if name in names), "tokenizer_config.json"]  # last: it marks the end
+            return [*present, "tokenizer_config.json"]
 
         try:
             return self.fetch(choose)
@@ -98,7 +88,7 @@ class Location:
 
     def sentence_transformer(self) -> Location:
         """The model's own subfolder, where this is a sentence-transformers folder."""
-        found = self.fetch(lambda names: [name for name in names if name == "modules.json"])
+        found = self.fetch(lambda _: ["modules.json"])
         modules = read_json(found[0], list) if found else []
         if later := [m["type"] for m in modules[1:] if not m["type"].endswith("Normalize")]:
             raise ProbeError(
@@ -108,7 +98,7 @@ class Location:
         return self.within(modules[0]["path"]) if modules else self
 
 
-def refuse_distributed(where: str, names: Sequence[str]) -> None:
+def refuse_distributed(where: str, names: Iterable[str]) -> None:
     """Reading one means running the pickle that describes it."""
     if shard := next((name for name in names if name.endswith(".distcp")), None):
         folder = shlex.quote(str(Path(where, shard).parent))

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from latent_probes.encoders.hub import Hub, MissingFileError
+from latent_probes.encoders.hub import FileNames, Hub, MissingFileError, Repository
 from latent_probes.errors import ProbeError, UnavailableError
 from latent_probes.experiments import Photos
 from latent_probes.stimuli import cifar
 
 
-def _choose(names: list[str]) -> list[str]:
+def _choose(names: FileNames) -> list[str]:
     if cifar.PARQUET not in names:
         raise MissingFileError(f"{cifar.REPOSITORY} has no {cifar.PARQUET}.")
     return [cifar.PARQUET]
@@ -35,7 +35,7 @@ class StudyPhotos:
 
     def _download(self) -> Path:
         try:
-            return self._hub.snapshot(cifar.REPOSITORY, _choose, kind="dataset", frozen=True).files[0]
+            return Repository(self._hub, cifar.REPOSITORY, kind="dataset", frozen=True).fetch(_choose)[0]
         except (UnavailableError, MissingFileError) as error:
             cause = str(error).partition(". Check")[0].rstrip(".")
             raise UnavailableError(

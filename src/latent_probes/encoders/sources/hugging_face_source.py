@@ -18,7 +18,7 @@ from latent_probes.encoders.checkpoint import (
     with_overlay,
 )
 from latent_probes.encoders.engine import Backend, Options
-from latent_probes.encoders.hub import MissingFileError
+from latent_probes.encoders.hub import FileNames, MissingFileError
 from latent_probes.encoders.locations import TRANSFORMERS, Location, refuse_distributed
 from latent_probes.encoders.source import Source, TextSource, read_json
 from latent_probes.encoders.sources import opens
@@ -49,11 +49,11 @@ def _build_text(source: Source, options: Options) -> EmbedTexts:
 def _marks(location: Location) -> list[str]:
     """The files that say whose model this is."""
 
-    def choose(names: list[str]) -> list[str]:
-        if not set(_MARKS) & set(names):
+    def choose(names: FileNames) -> list[str]:
+        if not (marks := [name for name in _MARKS if name in names]):
             refuse_distributed(location.name, names)
             raise MissingFileError(f"{location.name} has no config.json. For bare weights, give BASE+{location.name}.")
-        return [name for name in names if name in _MARKS + _PROCESSORS]
+        return [*marks, *_PROCESSORS]
 
     return [file.name for file in location.fetch(choose)]
 
@@ -61,20 +61,30 @@ def _marks(location: Location) -> list[str]:
 def _configs(location: Location, config: dict[str, Any]) -> list[Path]:
     """A snapshot that lacks its processor is refused here, and so is completed from the hub."""
 
-    def choose(names: list[str]) -> list[str]:
-        if not set(_PROCESSORS) & set(names):
+    def choose(names: FileNames) -> list[str]:
+        if not any(name in names for name in _PROCESSORS):
             raise MissingFileError(
                 f"{location.name} has no preprocessor_config.json, so its preprocessing is unknown. Save its image "
                 f"processor there, or inherit one with BASE+{location.name}."
             )
         wanted = ["config.json", *_PROCESSORS, *config.get("configuration_files", [])]
-        return [name for name in names if name in wanted or (name.endswith(".py") and "/" not in name)]
+        return sorted({*wanted, *(name for name in names if name.endswith(".py") and "/" not in name)})
 
     return location.fetch(choose)
 
 
-def _data_files(names: list[str]) -> list[str]:
-    return [name for name in names if name.endswith(_DATA) and (name.endswith(".py") or "/" not in name)]
+def _code_and_data(location: Location, modules: set[str]) -> list[Path]:
+    """These modules, those that they import, and whatever is listed beside them."""
+
+    def choose(names: FileNames) -> list[str]:
+        found = [f"{module}.py" for module in modules if f"{module}.py" in names]
+        listed = [name for name in names if name.endswith(_DATA) and (name.endswith(".py") or "/" not in name)]
+        return sorted({*found, *listed})
+
+    files = location.fetch(choose)
+    code = "".join(file.read_text(errors="replace") for file in files if file.suffix == ".py")
+    imported = set(re.findall(r"from\s+\.(\w+)\s+import", code))
+    return files if imported <= modules else _code_and_data(location, modules | imported)
 
 
 def _own_code(location: Location, configs: list[Path], opening: Opening) -> list[Path]:
@@ -84,10 +94,11 @@ def _own_code(location: Location, configs: list[Path], opening: Opening) -> list
     references = [str(value) for settings in maps for value in settings.get("auto_map", {}).values()]
     if not references or not opening.options.trust_remote_code:
         return []
-    files = location.fetch(_data_files)
+    modules = {module for text in references for module in re.findall(r"(\w+)\.\w+(?:'|$)", text)}
+    files = _code_and_data(location, modules)
     for name in sorted({name for text in references for name in re.findall(r"([^\s'\[]+)--", text)}):
         folder = local(name, Path.cwd())  # where transformers looks
-        files += Location(name, folder, None if folder else opening.hub).fetch(_data_files)
+        files += _code_and_data(Location(name, folder) if folder else opening.repository(name), modules)
     return files
 
 
@@ -98,11 +109,12 @@ def _transformers(spec: Spec, location: Location, config: dict[str, Any], openin
 
     def find_text(source: Source, borrowed: bool) -> Source:
         files = location.tokenizer(f"save its tokenizer there, or inherit one with BASE+{location.name}")
-        if borrowed:
-            return replace(source, also_read=files, weights=weights(), state=[])
-        return replace(source, also_read=files)
+        source = replace(source, also_read=files, folder=location.folder)
+        return replace(source, weights=weights(), state=[]) if borrowed else source
 
-    configs = _configs(location, config)
+    code = _own_code(location, _configs(location, config), opening)
+    configs = _configs(location, config)  # with the code that the listing left out
+    own_weights = weights() if wants_weights(spec) else []
     text: TextSource | str = "it has no text tower"
     if readout := TEXT_READOUTS.get(config.get("model_type", "")):
         text = TextSource(readout, find_text, _build_text)
@@ -115,8 +127,8 @@ def _transformers(spec: Spec, location: Location, config: dict[str, Any], openin
         _build,
         location.folder,
         configs,
-        weights() if wants_weights(spec) else [],
-        also_read=_own_code(location, configs, opening),
+        own_weights,
+        also_read=code,
         notes=location.notes,
         feeds_language_model=feeds_language_model(config),
         text=text,

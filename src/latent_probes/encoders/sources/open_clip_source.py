@@ -58,9 +58,8 @@ def _source(spec: Spec, tokenizer: Location | None, base_weights: Callable[[], l
 
     def find(source: Source, borrowed: bool) -> Source:
         files = tokenizer.tokenizer("save its tokenizer there") if tokenizer else []
-        if borrowed:
-            return replace(source, also_read=files, weights=base_weights(), state=[])
-        return replace(source, also_read=files)
+        source = replace(source, also_read=files, folder=tokenizer.folder if tokenizer else source.folder)
+        return replace(source, weights=base_weights(), state=[]) if borrowed else source
 
     if wants_weights(spec) and "state" not in found:
         found["weights"] = base_weights()
@@ -90,7 +89,7 @@ def _from_catalogue(spec: Spec, opening: Opening) -> Source:
     key = digest("open_clip catalogue", library_version("open_clip_torch"), architecture, tag)
     entry = opening.store.fact(key, lambda: _entry(architecture, tag))  # asking imports torch
     facts = {"architecture": architecture, **entry["settings"]}
-    tokenizer = Location(entry["tokenizer"], None, opening.hub, frozen=True) if entry["tokenizer"] else None
+    tokenizer = opening.repository(entry["tokenizer"], frozen=True) if entry["tokenizer"] else None
     if spec.path:
 
         def no_base() -> list[Path]:
@@ -105,7 +104,7 @@ def _from_catalogue(spec: Spec, opening: Opening) -> Source:
             f"with {listed(entry['tags'])}. For the architecture's defaults, give open_clip:{architecture}/FILE."
         )
     repository, _, file = entry["repository"].rpartition("/")
-    location = Location(repository, None, opening.hub)
+    location = opening.repository(repository)
 
     def base_weights() -> list[Path]:
         if not repository:

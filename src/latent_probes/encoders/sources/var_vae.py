@@ -5,7 +5,6 @@ from __future__ import annotations
 from latent_probes.encoders.base import Encoder
 from latent_probes.encoders.checkpoint import Opening, open_checkpoint
 from latent_probes.encoders.engine import Backend, Options
-from latent_probes.encoders.locations import Location
 from latent_probes.encoders.source import Source
 from latent_probes.encoders.sources import opens
 from latent_probes.encoders.spec import Spec
@@ -26,5 +25,5 @@ def open_var_vae(spec: Spec, opening: Opening) -> Encoder:
     elif spec.random:
         weights = []
     else:
-        weights = Location(REPOSITORY, None, opening.hub, frozen=True).files([FILE], "Give var-vae:FILE.")
+        weights = opening.repository(REPOSITORY, frozen=True).files([FILE], "Give var-vae:FILE.")
     return open_checkpoint(Source(spec, "var_tokenizer", [], _build, weights=weights), opening)

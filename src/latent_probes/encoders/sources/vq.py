@@ -5,7 +5,7 @@ from __future__ import annotations
 from latent_probes.encoders.base import Encoder
 from latent_probes.encoders.checkpoint import Opening, open_checkpoint, wants_weights
 from latent_probes.encoders.engine import Backend, Options
-from latent_probes.encoders.hub import MissingFileError
+from latent_probes.encoders.hub import FileNames, MissingFileError
 from latent_probes.encoders.locations import DIFFUSERS
 from latent_probes.encoders.source import Source, need, read_json
 from latent_probes.encoders.sources import opens
@@ -27,7 +27,7 @@ def open_vq(spec: Spec, opening: Opening) -> Encoder:
     parts = spec.target.split("/")
     given = [] if spec.path else [f"{part}/" for part in parts[2:3]]
 
-    def choose(names: list[str]) -> list[str]:
+    def choose(names: FileNames) -> list[str]:
         for subfolder in given or _SUBFOLDERS:
             if f"{subfolder}config.json" in names:
                 return [f"{subfolder}config.json"]
