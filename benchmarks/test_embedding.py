@@ -11,7 +11,7 @@ import torch
 import transformers as tf
 
 from latent_probes import evaluate, load
-from latent_probes.encoders.backends.speed import PackedLinear
+from latent_probes.encoders.backends.torch_private import PackedLinear
 from support import tiny
 from support.running import plain_loop, uncached
 

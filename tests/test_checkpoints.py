@@ -15,7 +15,7 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from latent_probes import ProbeError, load
-from latent_probes.encoders import files, source
+from latent_probes.encoders import files, model_files
 from support import tiny
 from support.tiny import prefixed
 
@@ -272,6 +272,6 @@ def test_a_checkpoint_overwritten_in_place_is_not_answered_from_the_cache(base, 
     [("timm:resnet18", "timm"), ("open_clip:RN50/openai", "open_clip_torch"), ("vq:a/b", "diffusers")],
 )
 def test_a_missing_extra_comes_with_its_install_command(spec, library, monkeypatch):
-    monkeypatch.setattr(source, "library_version", lambda name: None)
+    monkeypatch.setattr(model_files, "library_version", lambda name: None)
     with pytest.raises(ProbeError, match=f"Run: pip install {library}$"):
         load(spec)

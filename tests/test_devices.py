@@ -9,6 +9,7 @@ import torch
 from latent_probes import load
 from latent_probes.encoders import devices
 from latent_probes.encoders.backends import runtime
+from latent_probes.encoders.backends.precision import infer
 from latent_probes.encoders.backends.var_network import SCALES, area_resize
 from latent_probes.encoders.cache import Cache
 from latent_probes.encoders.custom import from_factory
@@ -68,6 +69,9 @@ def test_the_cards_cache_is_freed_before_batches_are_sized(monkeypatch):
         "DefaultCPUAllocator: not enough memory: you tried to allocate 1073741824 bytes.",
         "The paging file is too small for this operation to complete.",
         "MPS backend out of memory",
+        "cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED",
+        "cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED",
+        "Invalid buffer size: 18.75 GB",
     ],
 )
 def test_each_way_to_run_out_of_memory_halves_the_batch(message, images):
@@ -79,6 +83,27 @@ def test_each_way_to_run_out_of_memory_halves_the_batch(message, images):
     encoder = from_factory("small card", lambda: model, Cache(None), Options())
     np.testing.assert_allclose(encoder.embed(images), load("py:support.toys:thumbnails").embed(images))
     assert encoder.batch_size == 2
+
+
+@pytest.mark.skipif(not hasattr(torch.backends.cudnn, "conv"), reason="the newer switches came with torch 2.9")
+@pytest.mark.parametrize("before", ["none", "tf32", "ieee"])
+@pytest.mark.parametrize("matmul", ["none", "tf32"])
+def test_switches_that_followed_their_parent_still_do(before, matmul, request):
+    backends, cudnn = torch.backends, torch.backends.cudnn
+    switches = [backends.cuda.matmul, backends.mkldnn.matmul, backends.mkldnn.conv, cudnn, cudnn.conv, cudnn.rnn]
+
+    def under(parent):
+        backends.fp32_precision = parent
+        return [switch.fp32_precision for switch in switches]
+
+    for switch in (backends, backends.cuda.matmul):
+        request.addfinalizer(partial(setattr, switch, "fp32_precision", switch.fp32_precision))
+    backends.cuda.matmul.fp32_precision = matmul
+    expected = {parent: under(parent) for parent in ("none", "ieee", "tf32")}
+    under(before)
+    assert infer(None, lambda: {switch.fp32_precision for switch in switches}) == {"ieee"}
+    assert backends.fp32_precision == before
+    assert {parent: under(parent) for parent in expected} == expected
 
 
 def test_tf32_is_off_in_a_way_that_cudnns_flags_accept_and_is_restored(images, request):
@@ -103,6 +128,5 @@ def test_the_newer_switches_are_restored_too(request):
     matmul = torch.backends.cuda.matmul
     request.addfinalizer(partial(setattr, matmul, "fp32_precision", matmul.fp32_precision))
     matmul.fp32_precision = "tf32"
-    with runtime.inference(None):
-        assert matmul.fp32_precision == torch.backends.cudnn.conv.fp32_precision == "ieee"
+    assert infer(None, lambda: {matmul.fp32_precision, torch.backends.cudnn.conv.fp32_precision}) == {"ieee"}
     assert matmul.fp32_precision == torch.backends.cudnn.conv.fp32_precision == "tf32"

@@ -11,7 +11,7 @@ import transformers as tf
 from safetensors.torch import save_file
 
 from latent_probes import ProbeError, load
-from latent_probes.encoders.spec import parse
+from latent_probes.encoders.grammar import parse
 from latent_probes.options.columns import columns_from
 from support import tiny
 

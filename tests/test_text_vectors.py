@@ -1,9 +1,12 @@
 """`embed_text` against the library's own text vectors."""
 
+import string
+
 import numpy as np
 import pytest
 import torch
 import transformers as tf
+from tokenizers import Tokenizer, models
 
 from latent_probes import ProbeError, load
 from latent_probes.encoders.cache import Cache
@@ -49,6 +52,18 @@ def test_their_successors(kind, tmp_path):
         tiny.pillow_processor("Siglip2")(patch_size=8).save_pretrained(folder)
     expected = own(model, tiny.tokenizer(folder))
     np.testing.assert_allclose(load(folder).embed_text(TEXTS), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(("settings", "same"), [({}, True), ({"do_lower_case": False}, False)])
+def test_siglip_is_given_lower_case_though_its_tokenizer_keeps_capitals(settings, same, tmp_path):
+    vocabulary = {token: index for index, token in enumerate(["<pad>", " ", *string.ascii_letters])}
+    cased = Tokenizer(models.BPE(vocabulary, []))
+    tokenizer = tf.PreTrainedTokenizerFast(tokenizer_object=cased, pad_token="<pad>", **settings)
+    tokenizer.save_pretrained(tiny.save(model := tiny.build("siglip"), tmp_path / "m"))
+    for encoder in (load(tmp_path / "m"), in_memory(model, (tiny.processor(), tokenizer))):
+        np.testing.assert_allclose(encoder.embed_text(TEXTS), own(model, tokenizer), atol=1e-5)
+        capitals = encoder.embed_text([text.title() for text in TEXTS])
+        assert np.allclose(capitals, own(model, tokenizer), atol=1e-5) == same
 
 
 @pytest.mark.parametrize("name", ["clip", "siglip"])

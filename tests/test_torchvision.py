@@ -206,6 +206,45 @@ def test_an_open_clip_model_with_a_transformers_tokenizer(tmp_path):
     np.testing.assert_allclose(load(folder).embed_text(TEXTS), expected, atol=1e-5)
 
 
+SMALL = {"vision_cfg": {"layers": 1, "width": 64, "image_size": 32, "patch_size": 16}}
+
+
+def test_a_hub_tokenizer_that_its_config_json_names_follows_the_models_length(hub, tmp_path):  # noqa: F811
+    (folder := tmp_path / "bert").mkdir()
+    (folder / "vocab.txt").write_text("\n".join(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "red", "circle"]))
+    (folder / "tokenizer_config.json").write_text('{"do_lower_case": true}')
+    (folder / "config.json").write_text('{"model_type": "bert"}')
+    text = open_clip.get_model_config("ViT-L-14-CLIPA")["text_cfg"]
+    hub.repositories[text["hf_tokenizer_name"]] = folder
+    text |= {"layers": 1, "width": 32, "heads": 2, "vocab_size": 8, "context_length": 12}
+    torch.save(
+        (model := open_clip.create_model("ViT-L-14-CLIPA", **SMALL, text_cfg=text)).state_dict(), tmp_path / "w.pt"
+    )
+    tokenizer = open_clip.tokenizer.HFTokenizer(str(folder), 12, **text["tokenizer_kwargs"])
+    spec = f"open_clip:ViT-L-14-CLIPA/{tmp_path / 'w.pt'}(vision_cfg={SMALL['vision_cfg']}, text_cfg={text})"
+    for lost in ([], ["config.json"]):  # an earlier release did not download it
+        for name in lost:
+            next((tmp_path / "hub").glob(f"*/snapshots/*/{name}")).unlink()
+        vectors = load(spec, cache=False).embed_text(TEXTS)
+        np.testing.assert_allclose(vectors, tiny.unit(model.eval().encode_text(tokenizer(TEXTS))), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "told",
+    [
+        "context_length=48",
+        "force_context_length=48",
+        "text_cfg={'layers': 2, 'width': 64, 'heads': 2, 'context_length': 48}",
+    ],
+)
+def test_the_tokenizer_follows_a_changed_context_length(told, tmp_path):
+    open_clip_folder(tmp_path / "base")
+    longer = open_clip.create_model(f"local-dir:{tmp_path / 'base'}", load_weights=False, force_context_length=48)
+    torch.save(longer.state_dict(), tmp_path / "long.pt")
+    vectors = load(f"{tmp_path / 'base'}({told})+{tmp_path / 'long.pt'}").embed_text(TEXTS)
+    np.testing.assert_allclose(vectors, open_clips_text(longer.eval()), atol=1e-5)
+
+
 @pytest.mark.parametrize("spec", ["timm:test_vit", "timm:test_resnet", "open_clip:ViT-S-32-alt"])
 def test_nothing_is_left_on_the_cpu(spec, images):
     assert "vector" in stays_on_meta(f"random:{spec}", images)

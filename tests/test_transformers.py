@@ -11,7 +11,7 @@ from safetensors.torch import save_file
 
 from latent_probes import ProbeError, load
 from latent_probes.encoders.backends import speed
-from latent_probes.encoders.backends.speed import PackedLinear
+from latent_probes.encoders.backends.torch_private import PackedLinear
 from support import tiny
 
 
@@ -114,6 +114,18 @@ def test_plain_attention_leaves_the_vectors_as_they_are(name, tmp_path, images, 
     encoder = load(tiny.save(model := tiny.build(name), tmp_path / "m"), device="cpu")
     np.testing.assert_allclose(encoder.embed(images), tiny.own_vectors(name, model, images), atol=1e-5)
     assert calls
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_torchs_private_names_may_be_absent(dtype, tmp_path, images, monkeypatch):
+    monkeypatch.setattr(speed, "packing_pays", lambda dtype: True)
+    monkeypatch.setattr(torch.ops, "mkldnn", object())
+    for name in ("_is_avx512_bf16_supported", "_is_amx_tile_supported"):
+        monkeypatch.delattr(torch.cpu, name, raising=False)
+    encoder = load(tiny.save(model := tiny.build("clip"), tmp_path / "m"), device="cpu", dtype=dtype)
+    tolerance = 1e-5 if dtype == "float32" else 0.05
+    np.testing.assert_allclose(encoder.embed(images), tiny.own_vectors("clip", model, images), atol=tolerance)
+    assert not any(isinstance(module, PackedLinear) for module in encoder.engine.backend.tower.modules())
 
 
 def test_images_of_one_content_and_two_shapes_are_cached_apart(tmp_path):

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from latent_probes.api import evaluate
     from latent_probes.encoders.base import Encoder, Tokenizer
     from latent_probes.encoders.loading import load
+    from latent_probes.encoders.registry import Source
     from latent_probes.errors import ProbeError
     from latent_probes.gate.saved import read_results
     from latent_probes.probe import Claim, Probe
@@ -27,6 +28,7 @@ __all__ = [
     "Probe",
     "ProbeError",
     "Results",
+    "Source",
     "Tokenizer",
     "__version__",
     "evaluate",
@@ -41,6 +43,7 @@ _HOMES = {
     "Probe": "probe",
     "ProbeError": "errors",
     "Results": "results.model",
+    "Source": "encoders.registry",
     "Tokenizer": "encoders.base",
     "evaluate": "api",
     "load": "encoders.loading",

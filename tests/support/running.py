@@ -14,9 +14,7 @@ from latent_probes.encoders.backends.in_memory import wrap
 from latent_probes.encoders.cache import Cache
 from latent_probes.encoders.cached import CachedEncoder
 from latent_probes.encoders.engine import Engine, Options
-from latent_probes.encoders.hub import Hub
-from latent_probes.encoders.loading import open_encoder
-from latent_probes.encoders.spec import parse
+from latent_probes.encoders.loading import Loader
 from support import tiny
 from support.project import Outcome
 
@@ -29,7 +27,7 @@ def run_here(project, *arguments):
 
 
 def opened(spec, make_room=lambda: None, **options):
-    return open_encoder(parse(str(spec), Path.cwd()), Path.cwd(), Options(**options), Cache(None), Hub(), make_room)
+    return Loader(Cache(None), make_room).open(str(spec), Path.cwd(), Options(**options))
 
 
 def in_memory(model, processor=None, **options):

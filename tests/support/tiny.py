@@ -3,6 +3,7 @@
 import json
 import string
 import zlib
+from functools import cache
 
 import numpy as np
 import torch
@@ -123,6 +124,7 @@ def lora(model, layers=r".*\.(q_proj|v_proj|query|value)", **settings):
     return peft.get_peft_model(model, config).eval()
 
 
+@cache
 def var_weights(width=32):
     """Synthetic weights for VAR's tokenizer, each seeded by its key."""
     from latent_probes.encoders.backends.var_network import VarVae

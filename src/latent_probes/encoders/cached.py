@@ -10,10 +10,10 @@ import numpy as np
 from PIL import Image
 
 from latent_probes.encoders.base import NO_BLOCKS, Description, Encoder, Images, Tokenizer
-from latent_probes.encoders.blocks import BlockView
 from latent_probes.encoders.cache import digest
 from latent_probes.encoders.engine import BLOCK, Engine
 from latent_probes.encoders.texts import EmbedTexts, TextEngine, TextTower
+from latent_probes.encoders.views import BlockView
 from latent_probes.errors import NotApplicableError, ProbeError
 from latent_probes.numerics.distances import Array
 from latent_probes.numerics.tokens import TokenSet, flatten
@@ -28,14 +28,11 @@ class CachedEncoder(Encoder):
         self._notes = notes or []
         self._texts = texts or TextEngine(engine.spec, engine.store, self._own_text_tower)
         self._views: dict[int, BlockView] = {}
+        engine.count = self._count
 
-    @property
-    def forward_passes(self) -> int:  # type: ignore[override]
-        return self.engine.forward_passes - sum(view.forward_passes for view in self._views.values())
-
-    @property
-    def cache_hits(self) -> int:  # type: ignore[override]
-        return self.engine.cache_hits - sum(view.cache_hits for view in self._views.values())
+    def _count(self, forward_passes: int, cache_hits: int) -> None:
+        self.forward_passes += forward_passes
+        self.cache_hits += cache_hits
 
     @property
     def batch_size(self) -> int:

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from latent_probes.encoders.cache import Cache, digest
+from latent_probes.encoders.cache import digest
 from latent_probes.encoders.cached import CachedEncoder, CachedTokenizer
 from latent_probes.encoders.devices import library_version
 from latent_probes.encoders.engine import Engine, Options
 from latent_probes.encoders.files import Files
-from latent_probes.encoders.hub import Hub, Repository, listing
+from latent_probes.encoders.hub import listing
 from latent_probes.encoders.locations import PEFT, Location, refuse_distributed
-from latent_probes.encoders.source import BORROWED_TEXT, Source, need
-from latent_probes.encoders.spec import TRAINED, Spec
+from latent_probes.encoders.model_files import BORROWED_TEXT, ModelFiles, need
+from latent_probes.encoders.opening import Opening
+from latent_probes.encoders.spec import Spec
 from latent_probes.encoders.texts import TextEngine, TextTower, require_text_space
 from latent_probes.errors import NotApplicableError, ProbeError, one_line
 
@@ -23,29 +24,9 @@ T = TypeVar("T")
 
 #: Raise this whenever the same files and options would give other outputs.
 ENCODING_VERSION = 2
+#: The same for text vectors alone.
+TEXT_VERSION = 1
 ADAPTER = "adapter_config.json"
-
-
-@dataclass(frozen=True)
-class Opening:
-    """What a source has at hand while it opens a SPEC."""
-
-    root: Path
-    options: Options
-    store: Cache
-    hub: Hub
-    #: Called before any weights are loaded.
-    make_room: Callable[[], None]
-
-    def repository(self, name: str, revision: str | None = None, *, frozen: bool = False) -> Location:
-        return Location(name, Repository(self.hub, name, revision, frozen=frozen))
-
-    def location(self, spec: Spec, repository: str = "") -> Location:
-        if spec.path:
-            return Location(spec.target, spec.path)
-        name = repository or spec.target
-        in_line_up = name in (model for model, _ in TRAINED.values()) and not spec.revision
-        return self.repository(name, spec.revision, frozen=in_line_up)
 
 
 def _adapter_folder(overlay: Path) -> Path | None:
@@ -58,7 +39,7 @@ def wants_weights(spec: Spec) -> bool:
     return not spec.random and (spec.overlay is None or _adapter_folder(spec.overlay) is not None)
 
 
-def with_adapter(source: Source, adapter: Location) -> Source:
+def with_adapter(source: ModelFiles, adapter: Location) -> ModelFiles:
     if source.family != "hugging_face":
         raise ProbeError(
             f"In {source.spec.text}, an adapter needs a transformers base. Merge it with PEFT's "
@@ -68,7 +49,7 @@ def with_adapter(source: Source, adapter: Location) -> Source:
     return replace(source, libraries=libraries, adapter=[adapter.folder / ADAPTER, *adapter.weights(PEFT)])
 
 
-def with_overlay(source: Source, usual: Sequence[str]) -> Source:
+def with_overlay(source: ModelFiles, usual: Sequence[str]) -> ModelFiles:
     """Add the FILE of BASE+FILE. In a folder, `usual` names the weights of the base's library."""
     if (overlay := source.spec.overlay) is None:
         return source
@@ -83,7 +64,7 @@ def with_overlay(source: Source, usual: Sequence[str]) -> Source:
     return replace(source, state=[overlay])
 
 
-def _loaded(build: Callable[[Source, Options], T], source: Source, options: Options) -> T:
+def _loaded(build: Callable[[ModelFiles, Options], T], source: ModelFiles, options: Options) -> T:
     try:
         from latent_probes.encoders.backends.runtime import loading
 
@@ -98,7 +79,7 @@ def _loaded(build: Callable[[Source, Options], T], source: Source, options: Opti
         ) from error
 
 
-def open_checkpoint(source: Source, opening: Opening) -> CachedEncoder:
+def open_checkpoint(source: ModelFiles, opening: Opening) -> CachedEncoder:
     spec, options, store = source.spec, opening.options, opening.store
     if source.feeds_language_model:
         options = options.for_language_model()
@@ -106,11 +87,11 @@ def open_checkpoint(source: Source, opening: Opening) -> CachedEncoder:
     facts = source.facts | {"arguments": spec.arguments} if spec.arguments else source.facts
     fingerprint = digest(source.family, files.digests(store, source.files), facts, spec.part, spec.random)
     versions = {name: library_version(name) for name in ["torch", "pillow", "numpy", *source.libraries]}
-    readout = None if spec.is_tokenizer else options.readout
+    readout = None if source.is_tokenizer else options.readout
     how = [readout, options.dtype, options.device.partition(":")[0], options.trust_remote_code]
     key = digest(ENCODING_VERSION, fingerprint, versions, how, *files.digests(store, source.also_read))
 
-    def load(build: Callable[[Source, Options], T], found: Source) -> T:
+    def load(build: Callable[[ModelFiles, Options], T], found: ModelFiles) -> T:
         if not (engine.is_loaded or texts.is_loaded):  # one tower must not push out the other
             opening.make_room()
         return _loaded(build, found, options)
@@ -124,9 +105,9 @@ def open_checkpoint(source: Source, opening: Opening) -> CachedEncoder:
         found = text.find(source, BORROWED_TEXT in description.notes)
         read = Files(found.files + found.also_read)
         tokenizers = [library_version(name) for name in ("tokenizers", "sentencepiece")]
-        text_key = digest(key, "text", read.digests(store, found.files + found.also_read), tokenizers)
+        text_key = digest(key, "text", TEXT_VERSION, read.digests(store, found.files + found.also_read), tokenizers)
         return TextTower(text_key, lambda: load(text.build, found), read.require_unchanged)
 
     engine = Engine(spec.text, key, store, lambda: load(source.build, source), files.require_unchanged)
     texts = TextEngine(spec.text, store, find_text)
-    return (CachedTokenizer if spec.is_tokenizer else CachedEncoder)(engine, fingerprint, source.notes, texts)
+    return (CachedTokenizer if source.is_tokenizer else CachedEncoder)(engine, fingerprint, source.notes, texts)

@@ -1,13 +1,10 @@
-"""The user's own Python: `py:module:factory`, or a callable that is already in memory."""
+"""An encoder from a Python object: what a factory returns, or a callable that is already in memory."""
 
 from __future__ import annotations
 
-import importlib
-import importlib.util
 import sys
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,40 +14,10 @@ from latent_probes.encoders.cache import Cache, digest
 from latent_probes.encoders.cached import CachedEncoder, CachedTokenizer
 from latent_probes.encoders.engine import Engine, Options, Outputs
 from latent_probes.encoders.texts import EmbedTexts
-from latent_probes.errors import NotApplicableError, ProbeError, one_line
+from latent_probes.errors import NotApplicableError, ProbeError
 from latent_probes.numerics.distances import Array
 from latent_probes.numerics.tokens import TokenSet
 from latent_probes.stimuli.study import ANCHORS
-
-
-def _import(name: str, root: Path) -> Any:
-    if str(root) not in sys.path:
-        sys.path.append(str(root))
-    if not name.endswith(".py"):
-        return importlib.import_module(name)
-    found = importlib.util.spec_from_file_location(f"_probed_{digest(str(root / name))}", root / name)
-    assert found is not None and found.loader is not None
-    if found.name not in sys.modules:
-        sys.modules[found.name] = module = importlib.util.module_from_spec(found)
-        try:
-            found.loader.exec_module(module)
-        except BaseException:
-            del sys.modules[found.name]
-            raise
-    return sys.modules[found.name]
-
-
-def call_factory(target: str, root: Path) -> Any:
-    module, _, factory = target.rpartition(":")
-    if not module:
-        raise ProbeError(f"py:{target} names no factory. Give py:MODULE:FACTORY.")
-    try:
-        return getattr(_import(module, root), factory)()
-    except Exception as error:
-        raise ProbeError(
-            f"py:{target} could not be loaded ({one_line(error)}). Check that {module} imports from the "
-            f"project's folder and that {factory}() takes no arguments."
-        ) from error
 
 
 def _numpy(value: Any) -> Array:
@@ -60,15 +27,17 @@ def _numpy(value: Any) -> Array:
     return np.array([_numpy(item) for item in value]) if isinstance(value, list | tuple) else np.asarray(value)
 
 
-@contextmanager
-def _inference(model: Any) -> Iterator[None]:
-    if "torch" in sys.modules:
-        from latent_probes.encoders.backends.runtime import inference
+def _copies(images: Images) -> list[Any]:
+    """The user's code may well change them in place, and a batch may be run again."""
+    return [image.copy() for image in images]
 
-        with inference(getattr(model, "__self__", model)):
-            yield
-    else:
-        yield
+
+def _infer(model: Any, run: Callable[[], Any]) -> Any:
+    if "torch" not in sys.modules:
+        return run()
+    from latent_probes.encoders.backends.precision import infer
+
+    return infer(getattr(model, "__self__", model), run)
 
 
 class CallableBackend:
@@ -93,11 +62,11 @@ class CallableBackend:
         return Description("tokens" if self.is_tokenizer else "custom", scales=self._scales, notes=notes)
 
     def prepare(self, images: Images) -> Sequence[Any]:
-        return [image.copy() for image in images]  # the user's code may well change them in place
+        return images
 
     def forward(self, prepared: Sequence[Any], patches: bool, blocks: Collection[int]) -> Outputs:
-        with _inference(self.model):
-            outputs = self._tokenize(prepared) if self.is_tokenizer else self._embed(prepared, patches)
+        run = partial(self._tokenize, prepared) if self.is_tokenizer else partial(self._embed, prepared, patches)
+        outputs = _infer(self.model, run)
         self._first = self._first or (ANCHORS[0].draw(), outputs["vector"][0])
         return outputs
 
@@ -107,8 +76,8 @@ class CallableBackend:
         return self._embed_text
 
     def _embed_text(self, texts: list[str]) -> Array:
-        with _inference(self.model):
-            vectors = self._shaped(self.model.embed_text(list(texts)), len(texts), "d", of="texts")
+        given = _infer(self.model, lambda: self.model.embed_text(list(texts)))
+        vectors = self._shaped(given, len(texts), "d", of="texts")
         if self._first and vectors.shape[1] != len(self._first[1]):
             raise ProbeError(
                 f"{self.spec} gives {vectors.shape[1]} numbers for a text and {len(self._first[1])} for an image. "
@@ -119,13 +88,13 @@ class CallableBackend:
     def _embed(self, images: Sequence[Any], patches: bool) -> Outputs:
         outputs: Outputs = {}
         if patches and callable(getattr(self.model, "patches", None)):
-            grids = self.model.patches(self.prepare(images))
+            grids = self.model.patches(_copies(images))
             outputs["patches"] = list(self._shaped(grids, len(images), "rows", "columns", "d"))
-        vectors = (self.model if callable(self.model) else self.model.embed)(list(images))
+        vectors = (self.model if callable(self.model) else self.model.embed)(_copies(images))
         return outputs | {"vector": list(self._shaped(vectors, len(images), "d"))}
 
     def _tokenize(self, images: Sequence[Any]) -> Outputs:
-        maps = [self._shaped(scale, len(images), "s", "s") for scale in self.model.tokens(list(images))]
+        maps = [self._shaped(scale, len(images), "s", "s") for scale in self.model.tokens(_copies(images))]
         codebook = self.codebook()
         if not maps or not all(
             m.dtype.kind in "iu" and m.shape[1] == m.shape[2] and 0 <= m.min() <= m.max() < len(codebook) for m in maps

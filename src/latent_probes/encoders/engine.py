@@ -31,7 +31,8 @@ BLOCK = "block "
 _EVERY_BLOCK = range(1, 10_000)
 _OUT_OF_MEMORY = re.compile(
     "out of memory|can't allocate memory|not enough memory|paging file is too small|bad.alloc"
-    "|_status_alloc_failed|cublas_status_not_initialized.*cublascreate|cudaerrormemoryallocation",
+    "|_status_alloc_failed|cublas_status_not_initialized.*cublascreate|cudaerrormemoryallocation"
+    "|(device|host)_allocation_failed|invalid buffer size",
     re.IGNORECASE,
 )
 
@@ -84,7 +85,8 @@ class Engine:
         still_valid: Callable[[], None] = lambda: None,
     ) -> None:
         self.spec, self.key, self.store = spec, key, store
-        self.forward_passes = self.cache_hits = 0
+        #: It is told of forward passes and of cache hits.
+        self.count: Callable[[int, int], None] = lambda passes, hits: None
         self.batch_size = 8
         #: The blocks that every forward pass yields.
         self.blocks: set[int] = set()
@@ -168,7 +170,7 @@ class Engine:
             raise NotApplicableError(f"its output has no known grid of {kind}")
         digests = [pixel_digest(image) for image in viewed]
         found = {p: hit for p in set(digests) if (hit := self.store.get(self._entry(p, kind))) is not None}
-        self.cache_hits += len(found.keys() - self._seen)
+        self.count(0, len(found.keys() - self._seen))
         self._seen.update(found)
         found |= self._compute({p: image for p, image in zip(digests, viewed, strict=True) if p not in found}, kind)
         if len({array.shape for array in found.values()}) > 1:
@@ -223,7 +225,7 @@ class Engine:
                         ) from error
                     self.batch_size = len(batch) // 2
                     continue
-                self.forward_passes += len(batch)
+                self.count(len(batch), 0)
                 yield (start, {kind: [self._finish(kind, a) for a in arrays] for kind, arrays in outputs.items()})
                 prepared, start = prepared[len(batch) :], start + len(batch)
 

@@ -3,24 +3,19 @@
 from __future__ import annotations
 
 import os
-import pkgutil
 from collections.abc import Callable
-from importlib import import_module
 from pathlib import Path
 from typing import Literal
 
-from latent_probes.encoders import sources
 from latent_probes.encoders.base import Encoder
 from latent_probes.encoders.cache import Cache, default_folder
-from latent_probes.encoders.checkpoint import Opening
 from latent_probes.encoders.devices import DTYPES, choose_device
 from latent_probes.encoders.engine import Options
+from latent_probes.encoders.grammar import parse, source_of
 from latent_probes.encoders.hub import Hub, StaleSnapshotError
-from latent_probes.encoders.spec import READOUTS, Spec, parse
-from latent_probes.errors import ProbeError
-
-for _source in pkgutil.iter_modules(sources.__path__):  # each registers its kind of SPEC
-    import_module(f"{sources.__name__}.{_source.name}")
+from latent_probes.encoders.opening import Opening
+from latent_probes.encoders.spec import READOUTS, Spec
+from latent_probes.errors import ProbeError, one_line
 
 
 def load(
@@ -34,7 +29,7 @@ def load(
     trust_remote_code: bool = False,
     seed: int = 0,
 ) -> Encoder:
-    """The encoder that `spec` names. Its weights are loaded when the cache first fails to answer.
+    """The encoder that `spec` names. Its weights are loaded at the first image that is not in the cache.
 
     `cache` is a folder, None for the user's cache folder, or False for none. `seed` is the stand-in's.
     """
@@ -43,15 +38,46 @@ def load(
             raise ProbeError(f"Unknown {name} {value!r}. Use one of: {', '.join(choices)}.")
     store = Cache(None if cache is False else Path(cache) if cache else default_folder())
     options = Options(choose_device(device, store), dtype, readout, trust_remote_code, batch_size, seed=seed)
-    return open_encoder(parse(os.fspath(spec), Path.cwd()), Path.cwd(), options, store, Hub())
+    return Loader(store).open(os.fspath(spec), Path.cwd(), options)
 
 
-def open_encoder(
-    spec: Spec, root: Path, options: Options, store: Cache, hub: Hub, make_room: Callable[[], None] = lambda: None
-) -> Encoder:
-    """`make_room` is called before any weights are loaded."""
-    opener, opening = sources.OPENERS[spec.kind], Opening(root, options, store, hub, make_room)
+class Loader:
+    """Opens a run's SPECs. One that is the BASE of others is opened once for itself and all of them."""
+
+    def __init__(self, store: Cache, make_room: Callable[[], None] = lambda: None) -> None:
+        """`make_room` is called before any weights are loaded."""
+        self.store, self.make_room, self.hub = store, make_room, Hub()
+        self._shared: dict[tuple[Path, str], Encoder] = {}
+        self._given: set[tuple[Path, str]] = set()
+
+    def open(self, text: str, root: Path, options: Options) -> Encoder:
+        """No two calls give the same object, so that each column has its own counts."""
+
+        def shared(spec: Spec) -> Encoder:
+            if (root, spec.identity) not in self._shared:
+                self._shared[root, spec.identity] = _open(spec, opening)
+            return self._shared[root, spec.identity]
+
+        spec, opening = parse(text, root), Opening(root, options, self.store, self.hub, self.make_room, shared)
+        encoder = _open(spec, opening) if (root, spec.identity) in self._given else shared(spec)
+        self._given.add((root, spec.identity))
+        return encoder
+
+
+def _open(spec: Spec, opening: Opening) -> Encoder:
+    source = source_of(spec)
     try:
-        return opener(spec, opening)
-    except StaleSnapshotError:  # the hub's cache now points at the newest commit
-        return opener(spec, opening)
+        try:
+            encoder = source.open(spec, opening)
+        except StaleSnapshotError:  # the hub's cache now points at the newest commit
+            encoder = source.open(spec, opening)
+        if not isinstance(encoder, Encoder):
+            raise TypeError(f"it gave a {type(encoder).__name__}, not an Encoder")
+    except ProbeError:
+        raise
+    except Exception as error:
+        raise ProbeError(
+            f"The source {source.name!r} could not open {spec.text} ({one_line(error)}). Check the model's files."
+        ) from error
+    encoder.spec = encoder.spec or spec.text
+    return encoder

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 from latent_probes.encoders.hub import Chooser, FileNames, MissingFileError, Repository, listing
-from latent_probes.encoders.source import read_json
+from latent_probes.encoders.model_files import read_json
+from latent_probes.encoders.spec import local
 from latent_probes.errors import NotApplicableError, ProbeError, listed
 
 #: The names of each library's weights, in the order in which it looks for them.
@@ -79,12 +81,16 @@ class Location:
             has_vocabulary = set(_VOCABULARIES) & set(present) or {"vocab.json", "merges.txt"} <= set(present)
             if not has_vocabulary or "tokenizer_config.json" not in names:  # asked for last: it marks a whole download
                 raise MissingFileError(f"{self.name} has no tokenizer files; {remedy}")
-            return [*present, "tokenizer_config.json"]
+            return [*present, "config.json", "tokenizer_config.json"]
 
         try:
-            return self.fetch(choose)
+            files = self.fetch(choose)
         except MissingFileError as error:
             raise NotApplicableError(str(error)) from error
+        if "tokenizer_class" not in read_json(files[-1]):  # then the model's type decides, as for BERT
+            with suppress(MissingFileError):
+                files += self.files(["config.json"], remedy)
+        return files
 
     def sentence_transformer(self) -> Location:
         """The model's own subfolder, where this is a sentence-transformers folder."""
@@ -111,3 +117,11 @@ def refuse_distributed(where: str, names: Iterable[str]) -> None:
             f"{where} is a DeepSpeed ZeRO checkpoint, split among its workers. Join it with the zero_to_fp32.py that "
             "was saved with it, and give the result as BASE+FILE."
         )
+
+
+def model_folder(target: str, root: Path) -> Path | None:
+    """The path in a timm or open_clip name, which may start with their `local-dir:`."""
+    path = local(target.removeprefix("local-dir:"), root)
+    if target.startswith("local-dir:") and not path:
+        raise ProbeError(f"{target!r} names no folder with a model's configuration in it. Check the path.")
+    return path

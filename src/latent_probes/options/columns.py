@@ -12,10 +12,9 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from latent_probes.encoders.spec import ARGUMENTS, LINE_UP, SCHEMES, local, parse
+from latent_probes.encoders.grammar import ARGUMENTS, parse, source_of, split_scheme
+from latent_probes.encoders.spec import LINE_UP, Spec, local
 from latent_probes.errors import ProbeError, listed
-
-_PREFIX = re.compile(rf"(?:(?:random|{'|'.join(SCHEMES)}):)*")
 
 
 class Column(BaseModel):
@@ -37,27 +36,35 @@ def _matches(pattern: str, root: Path) -> list[str]:
     return natsorted(glob.glob(os.path.expanduser(pattern.rstrip("/")), root_dir=root))  # noqa: PTH111, PTH207
 
 
+def _target_start(spec: str) -> int:
+    return len(spec) - len(split_scheme(spec.removeprefix("random:"))[1])
+
+
 def _split_path(spec: str) -> tuple[str, str, str]:
     """What comes before the last path in a SPEC, that path, and its #PART."""
-    start = spec.find("+") + 1 or _PREFIX.match(spec).end()  # type: ignore[union-attr]
+    start = spec.find("+") + 1 or _target_start(spec)
     path, mark, part = spec[start:].partition("#")
     return spec[:start], path, mark + part
 
 
 def _find_path(spec: str, root: Path) -> tuple[str, str, str]:
     """`_split_path`, where the disk shows that a + or # belongs to a folder's name."""
-    starts = [_PREFIX.match(spec).end(), *(plus.end() for plus in re.finditer(r"\+", spec))]  # type: ignore[union-attr]
+    pluses = [plus.start() for plus in re.finditer(r"\+", spec)]
+    starts = [_target_start(spec), *(plus + 1 for plus in pluses)]
     arguments = ARGUMENTS.search(spec)
     ends = [len(spec), spec.rfind("#"), arguments.start() if arguments else -1]
-    for start, end in itertools.product(starts, ends):
-        if start < end and (local(spec[start:end], root) or _matches(spec[start:end], root)):
-            return spec[:start], spec[start:end], spec[end:]
+    globs = [(a, b) for a, b in itertools.product(starts, ends + pluses) if a < b and _matches(spec[a:b], root)]
+    paths = [(a, b) for a, b in itertools.product(starts, ends) if a < b and local(spec[a:b], root)]
+    for start, end in globs + paths:
+        return spec[:start], spec[start:end], spec[end:]
     return _split_path(spec)
 
 
 def _split_name(text: str, root: Path) -> tuple[str | None, str]:
     """Checkpoints are often called epoch=3.ckpt, so not every = ends a name."""
     at = text.find("=", 1)
+    if text.startswith("//", _target_start(text)) or local(text.partition("+")[0], root):
+        return None, text  # a URL, or a folder
     if text.count("(", 0, at) > text.count(")", 0, at) and re.search(r"\(\s*\w+\s*$", text[:at]):
         return None, text  # it is a constructor argument's
     head, path, _ = _find_path(text, root)
@@ -65,10 +72,13 @@ def _split_name(text: str, root: Path) -> tuple[str | None, str]:
     return (None, text) if at < 0 or in_a_path or local(text, root) else (text[:at], text[at + 1 :])
 
 
-def _short_name(spec: str) -> str:
+def _short_name(parsed: Spec) -> str:
+    spec = parsed.text
+    if parsed.base and parsed.overlay:
+        return f"{_short_name(parsed.base)}+{parsed.overlay.name}"
     head, path, part = _split_path(spec)
-    if spec.startswith("py:"):
-        name = spec.rpartition(":")[2]
+    if own := source_of(parsed).column_name:
+        name = own(parsed.target) + spec[_target_start(spec) + len(parsed.target) :]
     elif "@refs/" in path:
         name = head + path.partition("/")[2]
     else:
@@ -80,9 +90,9 @@ def _expand(name: str | None, spec: str, root: Path) -> list[Column]:
     head, pattern, part = _find_path(spec, root)
     steps = _matches(pattern, root)
     if not steps:
-        if "*" in pattern and not local(pattern, root):
+        if "*" in ARGUMENTS.sub("", pattern) and not local(pattern, root):
             raise ProbeError(f"No checkpoint matches {pattern!r}. Check the pattern, and quote it from the shell.")
-        return [Column(name=name or _short_name(spec), spec=spec, root=root)]
+        return [Column(name=name or _short_name(parse(spec, root)), spec=spec, root=root)]
     fixed = next(i for i, piece in enumerate(Path(pattern).expanduser().parts) if re.search(r"[*?\[]", piece))
     labels = [Path(*Path(step).parts[fixed:]).as_posix() for step in steps]
     return [
@@ -97,8 +107,8 @@ def columns_from(models: Sequence[str], root: Path) -> list[Column]:
     columns = [column for text in models for column in _expand(*_split_name(text, root), root)]
     counts = Counter(column.name for column in columns)
     for column in columns:
-        parse(column.spec, root)
-        if counts[column.name] > 1 and column.name == _short_name(column.spec):
+        spec = parse(column.spec, root)
+        if counts[column.name] > 1 and column.name == _short_name(spec):
             column.name = column.spec
         if column.name.strip().lower() in LINE_UP and column.name != column.spec:
             raise ProbeError(

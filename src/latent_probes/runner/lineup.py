@@ -9,9 +9,7 @@ from pathlib import Path
 from latent_probes.encoders.base import Encoder, Tokenizer, require_spread, spread
 from latent_probes.encoders.cache import Cache
 from latent_probes.encoders.engine import Options
-from latent_probes.encoders.hub import Hub
-from latent_probes.encoders.loading import open_encoder
-from latent_probes.encoders.spec import parse
+from latent_probes.encoders.loading import Loader
 from latent_probes.errors import EncoderError, NotApplicableError, ProbeError, UnavailableError
 from latent_probes.options.columns import Column
 from latent_probes.options.settings import Settings
@@ -23,7 +21,9 @@ from latent_probes.stimuli.study import ANCHORS
 
 class LineUp:
     def __init__(self, settings: Settings, options: Options, store: Cache) -> None:
-        self.settings, self.options, self.store, self.hub = settings, options, store, Hub()
+        self.settings, self.options, self.store = settings, options, store
+        self.loader = Loader(store, self.release)
+        self.hub = self.loader.hub
         self.infos: dict[str, EncoderInfo] = {}
         #: How to open a column that no SPEC describes.
         self.in_memory: dict[str, Callable[[], Encoder]] = {}
@@ -92,8 +92,7 @@ class LineUp:
         elif name not in self._encoders:
             column = self.columns[name]
             root = column.root if column.root.is_dir() else Path.cwd()
-            spec, options = parse(column.spec, root), self.options_for(name)
-            self._encoders[name] = open_encoder(spec, root, options, self.store, self.hub, self.release)
+            self._encoders[name] = self.loader.open(column.spec, root, self.options_for(name))
         return self._encoders[name]
 
     def _model_or_block(self, name: str) -> Encoder:

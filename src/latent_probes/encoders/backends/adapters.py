@@ -18,7 +18,7 @@ from latent_probes.encoders.backends.pretrained import LANGUAGE_MODEL, read_conf
 from latent_probes.encoders.backends.runtime import Tensors
 from latent_probes.encoders.backends.state_files import read_state, require_whole
 from latent_probes.encoders.engine import Options
-from latent_probes.encoders.source import Source
+from latent_probes.encoders.model_files import ModelFiles
 from latent_probes.errors import ProbeError, listed, one_line
 
 _PEFT_PREFIX = "base_model.model."
@@ -83,7 +83,7 @@ def _merge(base: Any, state: Tensors, config: Any) -> Any:
     return model.merge_and_unload()
 
 
-def _merged_in(host: Any, state: Tensors, source: Source, options: Options) -> tuple[Tensors, list[str]]:
+def _merged_in(host: Any, state: Tensors, source: ModelFiles, options: Options) -> tuple[Tensors, list[str]]:
     config = peft.PeftConfig.from_pretrained(str(source.adapter[0].parent))
     settings: dict[str, Any] = {}
     if source.feeds_language_model:
@@ -106,7 +106,7 @@ def _merged_in(host: Any, state: Tensors, source: Source, options: Options) -> t
     return {key: tensor for key, tensor in merged.state_dict().items() if key not in info["missing_keys"]}, notes
 
 
-def merged_state(source: Source, options: Options) -> tuple[Tensors, list[str]]:
+def merged_state(source: ModelFiles, options: Options) -> tuple[Tensors, list[str]]:
     """The base's weights with the adapter merged in, and notes on it."""
     require_whole(source.weights)
     spec, state = source.spec.text, read_state(source.adapter)

@@ -28,7 +28,7 @@ from latent_probes.encoders.backends.state_files import read_state
 from latent_probes.encoders.backends.text_towers import load_text_tower
 from latent_probes.encoders.backends.towers import TowerBackend, image_tower, usual_readouts
 from latent_probes.encoders.engine import Options
-from latent_probes.encoders.source import BORROWED_TEXT, Source, TextSource
+from latent_probes.encoders.model_files import BORROWED_TEXT, ModelFiles, TextFiles
 from latent_probes.encoders.texts import EmbedTexts
 from latent_probes.errors import NotApplicableError, ProbeError
 
@@ -36,7 +36,7 @@ _NEVER_USED = re.compile(r"mask_token|logit_|(^|\.)(text_|language_model|lm_head
 _POOLER = re.compile(r"(^|\.)pooler\.")
 
 
-def _model_class(config: Any, state: Tensors, source: Source, options: Options) -> tuple[Any, Any]:
+def _model_class(config: Any, state: Tensors, source: ModelFiles, options: Options) -> tuple[Any, Any]:
     """The smallest class that holds the image tower and its projection, and that class's configuration."""
     saved_as = saved_class(config)
     if config.model_type in ("clip", "clip_vision_model"):
@@ -67,7 +67,7 @@ def _model_class(config: Any, state: Tensors, source: Source, options: Options) 
     return kind[0] if isinstance(kind, tuple) else kind, config
 
 
-def _read(source: Source, options: Options) -> tuple[Tensors, list[str]]:
+def _read(source: ModelFiles, options: Options) -> tuple[Tensors, list[str]]:
     """The weights, and notes on them."""
     if source.spec.random:
         return {}, []
@@ -78,7 +78,7 @@ def _read(source: Source, options: Options) -> tuple[Tensors, list[str]]:
     return read_state(source.state or source.weights, mapped=source.feeds_language_model), []
 
 
-def _load(source: Source, options: Options) -> tuple[Loaded, list[str], int | None]:
+def _load(source: ModelFiles, options: Options) -> tuple[Loaded, list[str], int | None]:
     """The model, notes on it, and the side of its images where that is not the base's."""
     spec, config = source.spec, read_config(source, options)
     state, notes = _read(source, options)
@@ -86,7 +86,7 @@ def _load(source: Source, options: Options) -> tuple[Loaded, list[str], int | No
     side = spec.arguments.get("image_size")
     if spec.random:
         return Loaded(kind(config)), notes, side
-    if source.state and isinstance(source.text, TextSource) and not weights.holds_text(state):
+    if source.state and isinstance(source.text, TextFiles) and not weights.holds_text(state):
         notes.append(BORROWED_TEXT)
     if source.feeds_language_model:  # its last norm stays: transformers 4 tells Qwen-VL's layout by it
         state = {k: t for k, t in state.items() if not LANGUAGE_MODEL.search(k) or k.endswith("model.norm.weight")}
@@ -143,7 +143,7 @@ def _drop_text(model: Any) -> None:
             setattr(holder, name, None)
 
 
-def build(source: Source, options: Options) -> TorchBackend:
+def build(source: ModelFiles, options: Options) -> TorchBackend:
     spec = source.spec.text
     with quiet():
         whole = source.feeds_language_model and reads_llm_input(spec, read_config(source, options), options)
@@ -174,7 +174,7 @@ def build(source: Source, options: Options) -> TorchBackend:
     return backend
 
 
-def build_text(source: Source, options: Options) -> EmbedTexts:
+def build_text(source: ModelFiles, options: Options) -> EmbedTexts:
     with quiet():
         state, _ = _read(source, options)
         if source.adapter and not weights.holds_text(state):  # it was trained on the image tower alone

@@ -10,6 +10,7 @@ from PIL import Image
 
 from latent_probes.encoders.architectures import TEXT_READOUTS, feeds_language_model
 from latent_probes.encoders.backends.runtime import Tensors, TorchBackend
+from latent_probes.encoders.backends.torch_private import unwrapped
 from latent_probes.encoders.base import Description
 from latent_probes.encoders.engine import Options
 from latent_probes.encoders.texts import EmbedTexts, require_text_space
@@ -100,10 +101,7 @@ def _open_clip(name: str, model: Any, transform: Any, tokenizer: Any, options: O
 
 def wrap(name: str, model: Any, processor: Any, options: Options) -> TorchBackend | None:
     """None for a module that takes Pillow images itself. `processor` may be a pair, with the tokenizer second."""
-    while isinstance(model, torch.nn.DataParallel | torch.nn.parallel.DistributedDataParallel) or hasattr(
-        model, "_orig_mod"
-    ):
-        model = model._orig_mod if hasattr(model, "_orig_mod") else model.module
+    model = unwrapped(model)
     processor, tokenizer = processor if isinstance(processor, tuple) else (processor, None)
     if hasattr(getattr(model, "config", None), "model_type"):
         return _transformers(name, model, processor, tokenizer, options)

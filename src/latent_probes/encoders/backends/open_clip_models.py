@@ -17,11 +17,13 @@ from latent_probes.encoders.backends.runtime import Tensors, TorchBackend, Torch
 from latent_probes.encoders.backends.state_files import read_state
 from latent_probes.encoders.base import Description
 from latent_probes.encoders.engine import Options
-from latent_probes.encoders.source import BORROWED_TEXT, Source
+from latent_probes.encoders.model_files import BORROWED_TEXT, ModelFiles
 from latent_probes.errors import NotApplicableError
 
 #: The settings that are about preprocessing, and not for the constructor.
 _PREPROCESSING = ("mean", "std", "interpolation", "resize_mode")
+_FORCED = ("quick_gelu", "image_size", "context_length")
+_USUAL_LENGTH = 77
 
 
 class OpenClipBackend(TorchBackend):
@@ -54,15 +56,15 @@ class OpenClipText(TorchTextTower):
         return self.model.encode_text(self.tokenizer(texts).to(self.device))
 
 
-def _name(source: Source) -> str:
+def _name(source: ModelFiles) -> str:
     return source.facts.get("architecture") or f"local-dir:{source.folder}"
 
 
-def _create(source: Source, **told: Any) -> Any:
+def _create(source: ModelFiles, **told: Any) -> Any:
     settings = {key: value for key, value in source.facts.items() if key != "architecture"} | told
     settings |= source.spec.arguments
     preprocessing = {key: settings.pop(key) for key in _PREPROCESSING if key in settings}
-    forced = {f"force_{key}": settings.pop(key) for key in ("quick_gelu", "image_size") if key in settings}
+    forced = {f"force_{key}": settings.pop(key) for key in _FORCED if key in settings}
     level = logging.root.manager.disable
     logging.disable(logging.WARNING)  # it warns that no weights were loaded; they are loaded afterwards
     try:
@@ -77,7 +79,7 @@ def _create(source: Source, **told: Any) -> Any:
         logging.disable(level)
 
 
-def build(source: Source, options: Options) -> OpenClipBackend:
+def build(source: ModelFiles, options: Options) -> OpenClipBackend:
     spec = source.spec
     visual, notes = _create(source).visual, []
     if not spec.random:
@@ -95,16 +97,21 @@ def build(source: Source, options: Options) -> OpenClipBackend:
     return backend
 
 
-def _tokenizer(source: Source) -> Any:
+def _tokenizer(source: ModelFiles) -> Any:
+    """Its length is the configuration's. A transformers text tower's own `context_length` is only its limit."""
+    given = source.spec.arguments
+    length = given.get("context_length") or given.get("force_context_length")
+    if "text_cfg" in given:
+        length = length or given["text_cfg"].get("context_length", _USUAL_LENGTH)
     if not source.also_read or source.configs:
-        return open_clip.get_tokenizer(_name(source))
+        return open_clip.get_tokenizer(_name(source), context_length=length)
     text = open_clip.get_model_config(_name(source))["text_cfg"]  # its tokenizer is read from the files in the key
     mode = {"tokenizer_mode": text["tokenizer_mode"]} if "tokenizer_mode" in text else {}
-    folder, length = str(source.also_read[0].parent), text.get("context_length", 77)
-    return open_clip.tokenizer.HFTokenizer(folder, length, **mode, **text.get("tokenizer_kwargs", {}))
+    length = length or text.get("context_length", _USUAL_LENGTH)
+    return open_clip.tokenizer.HFTokenizer(str(source.folder), length, **mode, **text.get("tokenizer_kwargs", {}))
 
 
-def build_text(source: Source, options: Options) -> OpenClipText:
+def build_text(source: ModelFiles, options: Options) -> OpenClipText:
     spec, model = source.spec, _create(source)
     model.visual = None
     if not spec.random:

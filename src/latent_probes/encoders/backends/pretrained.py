@@ -14,7 +14,7 @@ from transformers.utils import logging
 
 from latent_probes.encoders.backends.runtime import Tensors
 from latent_probes.encoders.engine import Options
-from latent_probes.encoders.source import Source, read_json
+from latent_probes.encoders.model_files import ModelFiles, read_json
 from latent_probes.errors import ProbeError, did_you_mean
 
 LANGUAGE_MODEL = re.compile(r"language_model|lm_head|text_model\.|(^|\.)model\.(layers|embed_tokens|norm)\.")
@@ -48,7 +48,7 @@ def vision_config(config: Any) -> Any:
     return getattr(config, "vision_config", None) or config
 
 
-def read_config(source: Source, options: Options) -> Any:
+def read_config(source: ModelFiles, options: Options) -> Any:
     """With the SPEC's arguments, and with a language model cut down to nothing."""
     spec, raw = source.spec.text, read_json(source.folder / "config.json")
     if raw.get("model_type") not in transformers.CONFIG_MAPPING:

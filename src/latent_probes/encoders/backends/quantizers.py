@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from PIL import Image
 
-from latent_probes.encoders.backends.runtime import Tensors, TorchBackend, inference
+from latent_probes.encoders.backends.precision import infer
+from latent_probes.encoders.backends.runtime import Tensors, TorchBackend
 from latent_probes.encoders.base import Description
 from latent_probes.encoders.engine import Options
 from latent_probes.numerics.distances import Array
@@ -51,8 +52,8 @@ class QuantizerBackend(TorchBackend):
         return self.codes.detach().float().cpu().numpy()
 
     def decode(self, maps: list[Array]) -> Array:
-        with inference(self.model):
-            pixels = self.reconstruct([torch.tensor(m, dtype=torch.long, device=self.device)[None] for m in maps])
+        tokens = [torch.tensor(m, dtype=torch.long, device=self.device)[None] for m in maps]
+        pixels = infer(self.model, lambda: self.reconstruct(tokens))
         scaled = ((pixels[0].float() - self.lowest) / (1 - self.lowest)).clamp(0, 1)
         if not scaled.isfinite().all():
             return scaled.cpu().numpy()  # the engine refuses it

@@ -1,4 +1,4 @@
-"""What every torch backend shares: a fixed numerical setting, batching and the model's real crop."""
+"""What every torch backend shares: seeded loading, batching and the model's real crop."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -14,6 +15,7 @@ import numpy as np
 import torch
 from PIL import Image
 
+from latent_probes.encoders.backends.precision import infer
 from latent_probes.encoders.base import Description, Images
 from latent_probes.encoders.engine import BLOCK, Options, Outputs
 from latent_probes.encoders.texts import EmbedTexts
@@ -33,54 +35,6 @@ def loading(options: Options) -> Iterator[None]:
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         torch.default_generator.manual_seed(0)
         yield
-
-
-def _readable(read: Callable[[], Any], default: Any) -> Any:
-    """torch refuses to read one of its older switches while it disagrees with the newer ones."""
-    try:
-        return read()
-    except RuntimeError:
-        return default
-
-
-@contextmanager
-def _full_precision() -> Iterator[None]:
-    """TF32 off, by the older switches and the newer alike: `cudnn.flags()` raises unless they agree."""
-    backends: Any = torch.backends
-    cudnn = backends.cudnn
-    newer = []
-    if hasattr(cudnn, "conv"):  # from torch 2.9
-        newer = [cudnn, cudnn.conv, cudnn.rnn, backends.cuda.matmul, backends.mkldnn.matmul, backends.mkldnn.conv]
-    precisions = [switch.fp32_precision for switch in newer]
-    allowed, matmul = (
-        _readable(lambda: cudnn.allow_tf32, True),
-        _readable(torch.get_float32_matmul_precision, "highest"),
-    )
-    try:
-        cudnn.allow_tf32 = False
-        torch.set_float32_matmul_precision("highest")
-        for switch in newer:
-            switch.fp32_precision = "ieee"
-        yield
-    finally:
-        cudnn.allow_tf32 = allowed
-        torch.set_float32_matmul_precision(matmul)
-        for switch, precision in zip(newer, precisions, strict=True):
-            switch.fp32_precision = precision
-
-
-@contextmanager
-def inference(model: object) -> Iterator[None]:
-    """Evaluation mode, no gradients and no TF32, each restored afterwards."""
-    training = [m for m in model.modules() if m.training] if isinstance(model, torch.nn.Module) else []
-    try:
-        for module in training:
-            module.training = False
-        with _full_precision(), torch.no_grad():
-            yield
-    finally:
-        for module in training:
-            module.training = True
 
 
 def place(model: torch.nn.Module, options: Options) -> Any:
@@ -138,8 +92,8 @@ class TorchTextTower(ABC):
     def run(self, texts: list[str]) -> torch.Tensor: ...
 
     def __call__(self, texts: list[str]) -> Array:
-        with inference(self.model), torch.autocast(self.device.type, enabled=False):
-            return self.run(texts).float().cpu().numpy()
+        with torch.autocast(self.device.type, enabled=False):
+            return infer(self.model, partial(self.run, texts)).float().cpu().numpy()
 
 
 class TorchBackend(ABC):
@@ -174,9 +128,10 @@ class TorchBackend(ABC):
     def forward(self, prepared: Sequence[Tensors], patches: bool, blocks: Collection[int]) -> Outputs:
         """Only images of one shape share a batch: padding would make a vector depend on its neighbours."""
         outputs: dict[str, list[Array]] = {}
-        with inference(self.model), torch.autocast(self.device.type, enabled=False):
+        with torch.autocast(self.device.type, enabled=False):
             for _, alike in groupby(prepared, _shapes):
-                for kind, tensor in self.run(self.batch(list(alike)), patches, blocks).items():
+                run = partial(self.run, self.batch(list(alike)), patches, blocks)
+                for kind, tensor in infer(self.model, run).items():
                     wide = tensor.float() if tensor.is_floating_point() else tensor
                     outputs.setdefault(kind, []).extend(wide.cpu().numpy())
         return {kind: arrays for kind, arrays in outputs.items() if len(arrays) == len(prepared)}

@@ -10,22 +10,11 @@ import torch
 from torch import nn
 from transformers import AttentionInterface
 
+from latent_probes.encoders.backends.torch_private import PackedLinear, can_pack, has_bfloat16_without_amx
+
 #: Models whose blocks are known to use their linear layers by calling them, and to act token by token
 #: everywhere but in attention.
 PLAIN_TRANSFORMERS = ("vit", "deit", "dinov2", "dinov2_with_registers", "clip_vision_model", "siglip_vision_model")
-
-
-class PackedLinear(nn.Module):
-    """A linear layer with its weight laid out for oneDNN once, instead of at every call."""
-
-    def __init__(self, linear: nn.Linear) -> None:
-        super().__init__()
-        self.packed = torch.ops.mkldnn._reorder_linear_weight(linear.weight.detach(), 1024)
-        self.bias = linear.bias
-        self.activation: tuple[str, list[Any], str] = ("none", [], "")
-
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return torch.ops.mkldnn._linear_pointwise(x, self.packed, self.bias, *self.activation)
 
 
 def packing_pays(dtype: str) -> bool:
@@ -34,15 +23,6 @@ def packing_pays(dtype: str) -> bool:
     Timing both here would let the last digits vary from run to run, so the instruction set decides.
     """
     return dtype in ("float32", "bfloat16") and torch.backends.cpu.get_cpu_capability() == "AVX512"
-
-
-def _can_pack(dtype: torch.dtype) -> bool:
-    """The operators are torch's private ones, so they are tried before they are trusted."""
-    linear, x = nn.Linear(16, 16, dtype=dtype), torch.ones(2, 3, 16, dtype=dtype)
-    try:
-        return torch.allclose(PackedLinear(linear)(x), linear(x), atol=16 * torch.finfo(dtype).eps)
-    except (AttributeError, RuntimeError):
-        return False
 
 
 def plain_blocks(tower: nn.Module) -> list[Any]:
@@ -56,7 +36,7 @@ def _attention(block: nn.Module) -> Any:
 
 def pack_linear_layers(tower: nn.Module) -> None:
     """For the CPU. A GELU is fused into the layer before it."""
-    if not _can_pack(next(tower.parameters()).dtype):
+    if not can_pack(next(tower.parameters()).dtype):
         return
     for block in plain_blocks(tower):
         for parent in (_attention(block), block.mlp):
@@ -71,7 +51,7 @@ def pack_linear_layers(tower: nn.Module) -> None:
 
 def plain_attention_pays(dtype: str) -> bool:
     """With AVX-512's bfloat16 instructions and no AMX, torch's fused attention takes twice as long as two products."""
-    return dtype == "bfloat16" and torch.cpu._is_avx512_bf16_supported() and not torch.cpu._is_amx_tile_supported()
+    return dtype == "bfloat16" and has_bfloat16_without_amx()
 
 
 def _plain_attention(

@@ -24,7 +24,7 @@ from latent_probes.encoders.backends.runtime import (
 from latent_probes.encoders.backends.state_files import read_state
 from latent_probes.encoders.base import Description
 from latent_probes.encoders.engine import Options
-from latent_probes.encoders.source import Source
+from latent_probes.encoders.model_files import ModelFiles
 
 #: The arguments of a SPEC that are about preprocessing, and not for the constructor.
 _PREPROCESSING = ("input_size", "mean", "std", "interpolation", "crop_pct", "crop_mode")
@@ -89,7 +89,7 @@ class TimmBackend(TorchBackend):
         return features[:, leading:].unflatten(1, size)
 
 
-def _create(source: Source, arguments: dict[str, Any]) -> Any:
+def _create(source: ModelFiles, arguments: dict[str, Any]) -> Any:
     name = source.facts.get("name") or f"local-dir:{source.folder}"
     preprocessing = {key: value for key, value in arguments.items() if key in _PREPROCESSING}
     given = {"num_classes": 0} | {key: value for key, value in arguments.items() if key not in _PREPROCESSING}
@@ -118,7 +118,7 @@ def _told_by_weights(state: Tensors, model: Any) -> dict[str, Any]:
     return arguments
 
 
-def build(source: Source, options: Options) -> TimmBackend:
+def build(source: ModelFiles, options: Options) -> TimmBackend:
     spec = source.spec
     model, notes = _create(source, spec.arguments), []
     if not spec.random:

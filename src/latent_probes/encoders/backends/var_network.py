@@ -23,7 +23,7 @@ def _conv(before: int, after: int, size: int = 3) -> nn.Conv2d:
     return nn.Conv2d(before, after, size, padding=size // 2)
 
 
-class Block(nn.Module):
+class ResidualBlock(nn.Module):
     def __init__(self, before: int, after: int) -> None:
         super().__init__()
         self.norm1, self.conv1 = _norm(before), _conv(before, after)
@@ -69,7 +69,7 @@ class Level(nn.Module):
 
     def __init__(self, before: int, after: int, blocks: int, attends: bool) -> None:
         super().__init__()
-        self.block = nn.ModuleList(Block(after if i else before, after) for i in range(blocks))
+        self.block = nn.ModuleList(ResidualBlock(after if i else before, after) for i in range(blocks))
         self.attn = nn.ModuleList(Attention(after) if attends else nn.Identity() for _ in range(blocks))
         self.downsample: nn.Module = nn.Identity()
         self.upsample: nn.Module = nn.Identity()
@@ -82,8 +82,8 @@ class Level(nn.Module):
 
 def _middle(channels: int) -> nn.Sequential:
     middle = nn.Sequential()
-    middle.block_1, middle.attn_1 = Block(channels, channels), Attention(channels)
-    middle.block_2 = Block(channels, channels)
+    middle.block_1, middle.attn_1 = ResidualBlock(channels, channels), Attention(channels)
+    middle.block_2 = ResidualBlock(channels, channels)
     return middle
 
 

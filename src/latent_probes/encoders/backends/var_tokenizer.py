@@ -10,7 +10,7 @@ from latent_probes.encoders.backends.runtime import place
 from latent_probes.encoders.backends.state_files import read_state
 from latent_probes.encoders.backends.var_network import VarVae
 from latent_probes.encoders.engine import Options
-from latent_probes.encoders.source import Source
+from latent_probes.encoders.model_files import ModelFiles
 from latent_probes.errors import ProbeError, listed
 
 _FIRST, _COUNTER = "encoder.conv_in.weight", "quantize.ema_vocab_hit_SV"
@@ -26,7 +26,7 @@ class VarBackend(QuantizerBackend):
         return self.model.decode(maps)
 
 
-def _from_file(source: Source) -> VarVae:
+def _from_file(source: ModelFiles) -> VarVae:
     spec = source.spec.text
     with torch.device("meta"):
         own = VarVae(32).state_dict()
@@ -45,6 +45,6 @@ def _from_file(source: Source) -> VarVae:
     return model
 
 
-def build(source: Source, options: Options) -> VarBackend:
+def build(source: ModelFiles, options: Options) -> VarBackend:
     model = place(_from_file(source) if source.weights else VarVae(), options)
     return VarBackend(model, model.quantize.embedding.weight, -1, options)

@@ -11,7 +11,7 @@ from latent_probes.encoders.backends.quantizers import QuantizerBackend
 from latent_probes.encoders.backends.runtime import place
 from latent_probes.encoders.backends.state_files import require_whole
 from latent_probes.encoders.engine import Options
-from latent_probes.encoders.source import Source, read_json
+from latent_probes.encoders.model_files import ModelFiles, read_json
 
 
 class VqBackend(QuantizerBackend):
@@ -26,7 +26,7 @@ class VqBackend(QuantizerBackend):
         return self.model.decoder(self.model.post_quant_conv(quantised), spatial)
 
 
-def build(source: Source, options: Options) -> VqBackend:
+def build(source: ModelFiles, options: Options) -> VqBackend:
     spec, config = source.spec.text, read_json(source.configs[0])
     require_whole(source.weights)
     level = logging.get_verbosity()

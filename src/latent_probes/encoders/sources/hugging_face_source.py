@@ -11,21 +11,22 @@ from latent_probes.encoders.architectures import TEXT_READOUTS, feeds_language_m
 from latent_probes.encoders.base import Encoder
 from latent_probes.encoders.checkpoint import (
     ADAPTER,
-    Opening,
     open_checkpoint,
     wants_weights,
     with_adapter,
     with_overlay,
 )
 from latent_probes.encoders.engine import Backend, Options
+from latent_probes.encoders.grammar import parse
 from latent_probes.encoders.hub import FileNames, MissingFileError
 from latent_probes.encoders.locations import TRANSFORMERS, Location, refuse_distributed
-from latent_probes.encoders.source import Source, TextSource, read_json
-from latent_probes.encoders.sources import opens
+from latent_probes.encoders.model_files import ModelFiles, TextFiles, read_json
+from latent_probes.encoders.opening import Opening
+from latent_probes.encoders.registry import PARTS, Source
 from latent_probes.encoders.sources.open_clip_source import CONFIG as OPEN_CLIP_CONFIG
 from latent_probes.encoders.sources.open_clip_source import open_clip_source
 from latent_probes.encoders.sources.timm_source import timm_source
-from latent_probes.encoders.spec import Spec, local, parse
+from latent_probes.encoders.spec import Spec, local
 from latent_probes.encoders.texts import EmbedTexts
 from latent_probes.errors import ProbeError
 
@@ -34,13 +35,13 @@ _MARKS = ("config.json", "modules.json", ADAPTER, OPEN_CLIP_CONFIG)
 _DATA = (".py", ".json", ".yaml", ".yml", ".txt", ".npy", ".npz")
 
 
-def _build(source: Source, options: Options) -> Backend:
+def _build(source: ModelFiles, options: Options) -> Backend:
     from latent_probes.encoders.backends.hugging_face import build
 
     return build(source, options)
 
 
-def _build_text(source: Source, options: Options) -> EmbedTexts:
+def _build_text(source: ModelFiles, options: Options) -> EmbedTexts:
     from latent_probes.encoders.backends.hugging_face import build_text
 
     return build_text(source, options)
@@ -102,12 +103,12 @@ def _own_code(location: Location, configs: list[Path], opening: Opening) -> list
     return files
 
 
-def _transformers(spec: Spec, location: Location, config: dict[str, Any], opening: Opening) -> Source:
+def _transformers(spec: Spec, location: Location, config: dict[str, Any], opening: Opening) -> ModelFiles:
     def weights() -> list[Path]:
         named = config.get("transformers_weights")
         return location.weights([named] if named else TRANSFORMERS)
 
-    def find_text(source: Source, borrowed: bool) -> Source:
+    def find_text(source: ModelFiles, borrowed: bool) -> ModelFiles:
         files = location.tokenizer(f"save its tokenizer there, or inherit one with BASE+{location.name}")
         source = replace(source, also_read=files, folder=location.folder)
         return replace(source, weights=weights(), state=[]) if borrowed else source
@@ -115,12 +116,12 @@ def _transformers(spec: Spec, location: Location, config: dict[str, Any], openin
     code = _own_code(location, _configs(location, config), opening)
     configs = _configs(location, config)  # with the code that the listing left out
     own_weights = weights() if wants_weights(spec) else []
-    text: TextSource | str = "it has no text tower"
+    text: TextFiles | str = "it has no text tower"
     if readout := TEXT_READOUTS.get(config.get("model_type", "")):
-        text = TextSource(readout, find_text, _build_text)
+        text = TextFiles(readout, find_text, _build_text)
     elif "text_config" in config and not feeds_language_model(config):
         text = f"the text tower of a {config.get('model_type')} model is not read"
-    source = Source(
+    source = ModelFiles(
         spec,
         "hugging_face",
         ["transformers"],
@@ -136,7 +137,7 @@ def _transformers(spec: Spec, location: Location, config: dict[str, Any], openin
     return with_overlay(source, TRANSFORMERS)
 
 
-def _adapter_on_its_base(spec: Spec, adapter: Location, opening: Opening) -> Source:
+def _adapter_on_its_base(spec: Spec, adapter: Location, opening: Opening) -> ModelFiles:
     settings = read_json(adapter.folder / ADAPTER)
     if not (name := settings.get("base_model_name_or_path")) or spec.overlay or spec.random:
         raise ProbeError(f"{spec.target} is an adapter, and needs a base. Give BASE+{spec.target}.")
@@ -146,7 +147,7 @@ def _adapter_on_its_base(spec: Spec, adapter: Location, opening: Opening) -> Sou
     return with_adapter(_source(base, opening), adapter)
 
 
-def _source(spec: Spec, opening: Opening) -> Source:
+def _source(spec: Spec, opening: Opening) -> ModelFiles:
     location = opening.location(spec, spec.target.removeprefix("hf-hub:"))
     marks = _marks(location)
     if ADAPTER in marks:
@@ -165,6 +166,8 @@ def _source(spec: Spec, opening: Opening) -> Source:
     return _transformers(spec, location, config, opening)
 
 
-@opens("hf")
 def open_hugging_face(spec: Spec, opening: Opening) -> Encoder:
     return open_checkpoint(_source(spec, opening), opening)
+
+
+HUGGING_FACE = Source("hf", open_hugging_face, "a Hugging Face id or folder", scheme=False, takes=PARTS)

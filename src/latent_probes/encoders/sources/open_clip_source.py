@@ -9,26 +9,27 @@ from typing import Any
 
 from latent_probes.encoders.base import Encoder
 from latent_probes.encoders.cache import digest
-from latent_probes.encoders.checkpoint import Opening, open_checkpoint, wants_weights, with_overlay
+from latent_probes.encoders.checkpoint import open_checkpoint, wants_weights, with_overlay
 from latent_probes.encoders.devices import library_version
 from latent_probes.encoders.engine import Backend, Options
-from latent_probes.encoders.locations import OPEN_CLIP, Location
-from latent_probes.encoders.source import Source, TextSource, need, read_json
-from latent_probes.encoders.sources import opens
-from latent_probes.encoders.spec import Spec
+from latent_probes.encoders.locations import OPEN_CLIP, Location, model_folder
+from latent_probes.encoders.model_files import ModelFiles, TextFiles, need, read_json
+from latent_probes.encoders.opening import Opening
+from latent_probes.encoders.registry import PARTS, Source
+from latent_probes.encoders.spec import Spec, local
 from latent_probes.encoders.texts import EmbedTexts
 from latent_probes.errors import NotApplicableError, ProbeError, did_you_mean, listed
 
 CONFIG = "open_clip_config.json"
 
 
-def _build(source: Source, options: Options) -> Backend:
+def _build(source: ModelFiles, options: Options) -> Backend:
     from latent_probes.encoders.backends.open_clip_models import build
 
     return build(source, options)
 
 
-def _build_text(source: Source, options: Options) -> EmbedTexts:
+def _build_text(source: ModelFiles, options: Options) -> EmbedTexts:
     from latent_probes.encoders.backends.open_clip_models import build_text
 
     return build_text(source, options)
@@ -53,10 +54,10 @@ def _entry(architecture: str, tag: str) -> dict[str, Any]:
     }
 
 
-def _source(spec: Spec, tokenizer: Location | None, base_weights: Callable[[], list[Path]], **found: Any) -> Source:
+def _source(spec: Spec, tokenizer: Location | None, base_weights: Callable[[], list[Path]], **found: Any) -> ModelFiles:
     """`tokenizer` is None for the one that open_clip ships."""
 
-    def find(source: Source, borrowed: bool) -> Source:
+    def find(source: ModelFiles, borrowed: bool) -> ModelFiles:
         files = tokenizer.tokenizer("save its tokenizer there") if tokenizer else []
         source = replace(source, also_read=files, folder=tokenizer.folder if tokenizer else source.folder)
         return replace(source, weights=base_weights(), state=[]) if borrowed else source
@@ -64,11 +65,11 @@ def _source(spec: Spec, tokenizer: Location | None, base_weights: Callable[[], l
     if wants_weights(spec) and "state" not in found:
         found["weights"] = base_weights()
     libraries = ["open_clip_torch", "timm", "torchvision"]
-    text = TextSource("projected", find, _build_text)
-    return with_overlay(Source(spec, "open_clip_models", libraries, _build, text=text, **found), OPEN_CLIP)
+    text = TextFiles("projected", find, _build_text)
+    return with_overlay(ModelFiles(spec, "open_clip_models", libraries, _build, text=text, **found), OPEN_CLIP)
 
 
-def open_clip_source(spec: Spec, location: Location, file: Path | None = None) -> Source:
+def open_clip_source(spec: Spec, location: Location, file: Path | None = None) -> ModelFiles:
     """A folder or repository with its own configuration. `file` replaces its usual weights."""
     need("open_clip_torch", spec)
     configs = location.files([CONFIG], "Give open_clip:ARCH/TAG or open_clip:ARCH/FILE.")
@@ -83,7 +84,7 @@ def open_clip_source(spec: Spec, location: Location, file: Path | None = None) -
     )
 
 
-def _from_catalogue(spec: Spec, opening: Opening) -> Source:
+def _from_catalogue(spec: Spec, opening: Opening) -> ModelFiles:
     architecture, _, tag = spec.target.partition("/")
     tag = "" if spec.path else tag
     key = digest("open_clip catalogue", library_version("open_clip_torch"), architecture, tag)
@@ -114,9 +115,10 @@ def _from_catalogue(spec: Spec, opening: Opening) -> Source:
     return _source(spec, tokenizer, base_weights, facts=facts, notes=location.notes)
 
 
-@opens("open_clip")
 def open_open_clip(spec: Spec, opening: Opening) -> Encoder:
     need("open_clip_torch", spec)
+    if spec.revision and not spec.target.startswith("hf-hub:"):
+        raise ProbeError(f"In {spec.text!r}, only a Hugging Face id can have an @REVISION. Remove it.")
     if spec.target.startswith("hf-hub:"):
         source = open_clip_source(spec, opening.location(spec, spec.target.removeprefix("hf-hub:")))
     elif spec.path and (spec.path / CONFIG).is_file():
@@ -126,3 +128,13 @@ def open_open_clip(spec: Spec, opening: Opening) -> Encoder:
     else:
         source = _from_catalogue(spec, opening)
     return open_checkpoint(source, opening)
+
+
+def _locate(target: str, root: Path) -> Path | None:
+    """A folder with its own configuration, or the FILE of ARCH/FILE."""
+    if (folder := model_folder(target, root)) and (folder / CONFIG).is_file():
+        return folder
+    return None if target.startswith("hf-hub:") else local(target.partition("/")[2], root)
+
+
+OPEN_CLIP_MODELS = Source("open_clip", open_open_clip, "open_clip:ARCH/TAG", takes=PARTS, locate=_locate)

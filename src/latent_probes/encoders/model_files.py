@@ -18,14 +18,14 @@ BORROWED_TEXT = "The file holds no text weights, so text vectors are the base's.
 
 
 @dataclass
-class Source:
+class ModelFiles:
     """Everything that decides a model's output, apart from the run's own options."""
 
     spec: Spec
     #: The kind of model. It is part of the fingerprint, which baselines hold, so it is never renamed.
     family: str
     libraries: list[str]
-    build: Callable[[Source, Options], Backend]
+    build: Callable[[ModelFiles, Options], Backend]
     folder: Path = field(default_factory=Path)
     configs: list[Path] = field(default_factory=list)
     #: The folder's own weights. None are needed for a random model, or under a whole state dict.
@@ -38,8 +38,9 @@ class Source:
     facts: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     feeds_language_model: bool = False
+    is_tokenizer: bool = False
     #: Its text tower, or why text vectors cannot be had.
-    text: TextSource | str = "it has no text tower"
+    text: TextFiles | str = "it has no text tower"
 
     @property
     def files(self) -> list[Path]:
@@ -47,12 +48,12 @@ class Source:
 
 
 @dataclass(frozen=True)
-class TextSource:
+class TextFiles:
     #: The readout that lies in the text tower's space.
     readout: str
     #: Adds the tokenizer's files, and the base's weights if asked. It may download them.
-    find: Callable[[Source, bool], Source]
-    build: Callable[[Source, Options], EmbedTexts]
+    find: Callable[[ModelFiles, bool], ModelFiles]
+    build: Callable[[ModelFiles, Options], EmbedTexts]
 
 
 def need(library: str, spec: Spec) -> str:
