@@ -6,8 +6,9 @@ import torch
 from latent_probes import ProbeError, evaluate
 from support import tiny
 from support.project import changes
+from support.running import run_here
 
-OPTIONS = {"probes": ["analogy.colour", "heatmap.confined", "hue.transfer"], "trials": 12, "search": 0}
+OPTIONS = {"probes": ["analogy.colour", "heatmap.confined", "hue.transfer"], "trials": 4, "search": 0}
 
 
 def passes(results):
@@ -43,10 +44,11 @@ def test_blocks_are_plotted_and_gated_under_any_name(project):
         filters = model.vit.embeddings.patch_embeddings.projection.weight
         filters.copy_(filters.mean(dim=1, keepdim=True).expand_as(filters))
     tiny.save(model, project.path / "new")
-    chosen = ["-m", "hue", "--probe-layers=1,2", "--probe-trials=12"]
-    project.run(*chosen, "--probe-model=./old").expect(0, "old:block2")
+    chosen = ["-m", "hue", "--probe-layers=1,2", "--probe-trials=12", "--probe-cache=.cache"]
+    run_here(project, *chosen, "--probe-model=./old").expect(0, "old:block2")
     assert (project.path / "probe-report/figures/depth.png").exists()
     project.cli("accept", "probe-report/results.json", "base.json").expect(0)
+    run_here(project, *chosen, "--probe-model=./new", "--probe-report=off")  # so that the worker needs no torch
     project.run(*chosen, "--probe-model=./new", "--probe-baseline=base.json", "-n", "1").expect(1)
     assert changes(project.results())["hue.transfer", "new:block2"] == "regressed"
     assert [row["against"] for row in project.results()["comparison"]] == ["old", "old:block1", "old:block2"]

@@ -1,5 +1,7 @@
 import resource
+import shutil
 import sqlite3
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ from latent_probes.encoders.engine import Options
 from latent_probes.probe import built_in_probes
 from support import tiny, toys
 from support.project import QUICK, Project, cells, faulty
+from support.running import run_here
 
 WATCHED = (*QUICK, "--probe-trials=12", faulty("watched"))
 
@@ -27,6 +30,13 @@ def expected(tmp_path_factory):
     return cells(project.results())
 
 
+@pytest.fixture(scope="module")
+def filled_cache(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("filled"))
+    project.run(*WATCHED).expect(0)
+    return project.path / ".cache"
+
+
 def test_a_second_run_needs_no_forward_pass_and_no_torch(project):
     arguments = [
         "run",
@@ -35,7 +45,7 @@ def test_a_second_run_needs_no_forward_pass_and_no_torch(project):
         "--probe-trials=12",
         f"--probe-model={tiny.save(tiny.build('vit'), project.path / 'm')}",
     ]
-    project.cli(*arguments, "--probe-device=cpu").expect(0)
+    run_here(project, *arguments[1:], "--probe-device=cpu", "--probe-cache=.cache").expect(0)
     first = project.results()
     assert 48 < passes(project) <= 100
     assert not {"torch", "transformers", "sklearn", "hypothesis"} & project.imported(*arguments, "--probe-device=cpu")
@@ -108,9 +118,9 @@ def test_one_models_weights_are_held_at_a_time(project):
 
 
 def test_four_processes_share_one_cache(project, expected):
-    runs = [project.start_run(*WATCHED, f"--probe-report={i}", "--probe-batch-size=1") for i in range(4)]
-    outputs = [run.communicate(timeout=300)[0] for run in runs]
-    assert [run.returncode for run in runs] == [0] * 4, outputs
+    with ThreadPoolExecutor(4) as pool:
+        for run in pool.map(lambda i: project.run(*WATCHED, f"--probe-report={i}", "--probe-batch-size=1"), range(4)):
+            run.expect(0)
     assert all(cells(project.results(str(i))) == expected for i in range(4))
     project.run(*WATCHED).expect(0)
     assert passes(project) == 0
@@ -132,8 +142,8 @@ def swap_entries(file):
     "damage",
     [scramble, swap_entries, lambda f: f.write_text("junk" * 99), lambda f: f.write_bytes(f.read_bytes()[:20000])],
 )
-def test_a_corrupt_cache_gives_right_results(project, expected, damage):
-    project.run(*WATCHED).expect(0)
+def test_a_corrupt_cache_gives_right_results(project, expected, filled_cache, damage):
+    shutil.copytree(filled_cache, project.path / ".cache")
     damage(next((project.path / ".cache").iterdir()))
     project.run(*WATCHED).expect(0)
     assert cells(project.results()) == expected and passes(project) > 0
@@ -194,8 +204,8 @@ def test_the_least_recently_used_entries_leave_at_the_limit(tmp_path):
     assert cache.has("39") and not cache.has("1")
 
 
-def test_the_cache_command_shows_and_clears_only_its_own(project):
-    project.run(*WATCHED).expect(0)
+def test_the_cache_command_shows_and_clears_only_its_own(project, filled_cache):
+    shutil.copytree(filled_cache, project.path / ".cache")
     mine = project.write(".cache/mine.txt", "mine")
     project.cli("cache", "--probe-cache-limit=2GB").expect(0, "53 entries", "of at most 2000 MB")
     project.cli("cache", "clear").expect(0, "Removed 53 entries")

@@ -4,8 +4,8 @@ import argparse
 import collections
 import os
 import re
+import runpy
 import shlex
-import subprocess
 import sys
 
 import numpy as np
@@ -213,7 +213,7 @@ def test_constructor_arguments_say_what_the_weights_cannot(base, tmp_path, image
 
 
 @pytest.mark.filterwarnings("ignore:torch.distributed is")
-def test_a_distributed_checkpoint_comes_with_a_command_that_works(base, tmp_path, images):
+def test_a_distributed_checkpoint_comes_with_a_command_that_works(base, tmp_path, images, monkeypatch):
     import torch.distributed.checkpoint as distributed
 
     distributed.save({"model": (tuned := tiny.build("dinov2", 1)).state_dict()}, checkpoint_id=tmp_path / "step 1")
@@ -221,7 +221,10 @@ def test_a_distributed_checkpoint_comes_with_a_command_that_works(base, tmp_path
         with pytest.raises(ProbeError, match="is a distributed checkpoint") as refusal:
             load(spec)
     command = shlex.split(str(refusal.value).split("`")[1])
-    subprocess.run([sys.executable, *command[1:]], cwd=tmp_path, check=True, capture_output=True)
+    assert command[:2] == ["python", "-m"]
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", command[2:])
+    runpy.run_module(command[2], run_name="__main__")
     vectors = load(f"{base}+{tmp_path / 'weights.pth'}").embed(images)
     np.testing.assert_allclose(vectors, tiny.own_vectors("dinov2", tuned, images), atol=1e-5)
 

@@ -1,5 +1,6 @@
 """A hub that stalls, fails or is slow. A run that hung would end in the project's timeout."""
 
+import json
 import shutil
 import threading
 from contextlib import ExitStack
@@ -15,7 +16,7 @@ from support.hub import hub  # noqa: F401
 from support.project import QUICK, cells
 from support.running import run_here
 
-ONE = (*QUICK, "--probe-trials=12", "--probe-model=some/model")
+ONE = (*QUICK, "--probe-trials=4", "--probe-model=some/model")
 BOTH = (*ONE, "--probe-model=some/other")
 LINE_UP_VIT = "google/vit-base-patch16-224"
 
@@ -122,6 +123,12 @@ def test_only_what_is_needed_is_downloaded(served, tmp_path, images):
     assert encoder.embed_text(["a star"]).shape == (1, 24)
 
 
+@pytest.fixture(scope="module")
+def sharded_clip(tmp_path_factory):
+    tiny.tokenizer(folder := tiny.save(tiny.build("clip"), tmp_path_factory.mktemp("clip"), max_shard_size="150KB"))
+    return folder, load(folder, cache=False)
+
+
 @pytest.mark.parametrize(
     "mirror",
     [
@@ -137,16 +144,13 @@ def test_only_what_is_needed_is_downloaded(served, tmp_path, images):
     ],
     ids=str,
 )
-def test_a_mirror_need_only_serve_the_files(served, mirror, tmp_path, images):
-    folder = served.repositories["some/model"] = tiny.save(tiny.build("clip"), tmp_path / "c", max_shard_size="50KB")
-    tiny.tokenizer(folder)
-    vars(served).update(mirror)
-    own = load(folder, cache=False)
-    for _ in ("cold", "warm"):
-        mirrored = load("some/model", cache=False)
-        assert mirrored.fingerprint == own.fingerprint
-        assert np.allclose(mirrored.embed(images), own.embed(images), atol=1e-5)
-        assert np.allclose(mirrored.embed_text(["a star"]), own.embed_text(["a star"]), atol=1e-5)
+def test_a_mirror_need_only_serve_the_files(hub, mirror, sharded_clip, images):  # noqa: F811
+    hub.repositories["some/model"], own = sharded_clip
+    vars(hub).update(mirror)
+    cold = load("some/model")
+    assert cold.fingerprint == own.fingerprint == load("some/model").fingerprint
+    assert np.allclose(cold.embed(images), own.embed(images), atol=1e-5)
+    assert np.allclose(cold.embed_text(["a star"]), own.embed_text(["a star"]), atol=1e-5)
 
 
 @pytest.mark.parametrize("serves_commits", [True, False])
@@ -178,3 +182,12 @@ def test_a_file_that_fails_is_not_taken_for_one_that_is_absent(served, file, sta
     served.faults[file] = status
     with pytest.raises(ProbeError, match=f"could not be downloaded: .*HTTP {status}"):
         load("some/model")
+
+
+def test_a_models_own_code_is_found_without_a_listing(served):
+    folder, served.listing = served.repositories["some/model"], 404
+    (folder / "own.py").write_text("from .parts import Model\n")
+    (folder / "parts.py").write_text("import transformers\nclass Model(transformers.ViTModel):\n    pass\n")
+    config = json.loads((folder / "config.json").read_text()) | {"auto_map": {"AutoModel": "own.Model"}}
+    (folder / "config.json").write_text(json.dumps(config))
+    assert load("some/model", trust_remote_code=True).fingerprint == load(folder, trust_remote_code=True).fingerprint

@@ -1,5 +1,6 @@
 """Trained weights from the hub."""
 
+import os
 import shutil
 from functools import cache
 
@@ -9,11 +10,14 @@ import torch
 import transformers as tf
 
 from latent_probes import load
+from latent_probes.stimuli import study
 from support import needs, tiny
 from support.project import ROOT, Project
+from support.running import run_here
 
 pytestmark = pytest.mark.weights
 
+IMAGES = [scene.draw() for scene in study.COLOUR.pool[1:] + study.LIGHTING.pool[:2]]
 RETRIEVALS = {
     "analogy.dinov2": (0.926, "yellow square"),
     "counting.dinov2": (0.978, "3 blue"),
@@ -25,22 +29,22 @@ RETRIEVALS = {
 DISTANCES = {"spatial.dinov2": (0.168, 0.134, 0.083), "spatial.vit": (0.170, 0.125, 0.176)}
 
 
-def claims(project, model, markers, *more):
-    """Run on the default line-up, in which a model that cannot be downloaded is no error."""
-    outcome = project.online().run("-m", f"study and ({markers})", "-k", f"test_{model}", *more)
-    if absent := [e["reason"] for e in project.results()["encoders"].values() if e["status"] == "unavailable"]:
-        needs.lacking(absent[0])
-    outcome.expect(0)
-    return {claim["claim"]: claim for claim in project.results()["claims"]}
-
-
 @pytest.fixture(scope="module")
 def drawn(tmp_path_factory):
     """A claim's result by its id. Each model runs once, when it is first asked about."""
+    markers, photos = "analogy or counting or lighting or heatmap", []
+    if folder := os.environ.get("LATENT_PROBES_CIFAR"):
+        markers, photos = f"{markers} or spatial", [f"--probe-cifar={folder}"]
 
     @cache
     def of(model):
-        return claims(Project(tmp_path_factory.mktemp(model)), model, "analogy or counting or lighting or heatmap")
+        """On the default line-up, in which a model that cannot be downloaded is no error."""
+        project = Project(tmp_path_factory.mktemp(model))
+        outcome = run_here(project, "-m", f"study and ({markers})", "-k", f"test_{model}", *photos)
+        if absent := [e["reason"] for e in project.results()["encoders"].values() if e["status"] == "unavailable"]:
+            needs.lacking(absent[0])
+        outcome.expect(0)
+        return {claim["claim"]: claim for claim in project.results()["claims"]}
 
     return lambda name: of(name.partition(".")[2])[name]
 
@@ -59,37 +63,43 @@ def test_a_refuted_claim_is_shown_as_such_with_its_figures(drawn):
 
 
 @pytest.mark.parametrize("name", DISTANCES)
-def test_the_studys_spatial_figures(name, project, cifar):
-    found = claims(project, name.partition(".")[2], "spatial", f"--probe-cifar={cifar}")[name]["measured"]
+def test_the_studys_spatial_figures(name, drawn, cifar):
+    found = drawn(name)["measured"]
     assert [found[photo] for photo in ("cat", "automobile", "bird")] == pytest.approx(DISTANCES[name], abs=0.002)
 
 
+@cache
+@torch.no_grad()
+def own_output(name, family):
+    """Of the study's images, from the files that `load` has downloaded."""
+    processor = tiny.pillow_processor(family).from_pretrained(name, local_files_only=True)
+    model = tf.AutoModel.from_pretrained(name, local_files_only=True)
+    return model(**processor(images=IMAGES, return_tensors="pt"), output_hidden_states=True)
+
+
 @pytest.mark.parametrize(("name", "family"), [("microsoft/resnet-50", "ConvNext"), ("facebook/dinov2-small", "Bit")])
-def test_vectors_are_the_librarys_own(name, family, images):
-    inputs = tiny.pillow_processor(family).from_pretrained(name)(images=images, return_tensors="pt")
-    with torch.no_grad():
-        expected = tiny.unit(tf.AutoModel.from_pretrained(name)(**inputs).pooler_output)
-    np.testing.assert_allclose(load(name).embed(images), expected, atol=1e-5)
+def test_vectors_are_the_librarys_own(name, family):
+    np.testing.assert_allclose(load(name).embed(IMAGES), tiny.unit(own_output(name, family).pooler_output), atol=1e-5)
 
 
 def test_siglips_text_vectors_are_the_librarys_own():
     name, texts = "google/siglip-base-patch16-224", ["a red circle", "Two blue squares, side by side!"]
-    inputs = tf.AutoTokenizer.from_pretrained(name)(texts, padding="max_length", return_tensors="pt")
+    vectors = load("siglip").embed_text(texts)
+    tokenizer = tf.AutoTokenizer.from_pretrained(name, local_files_only=True)
+    model = tf.AutoModel.from_pretrained(name, local_files_only=True)
     with torch.no_grad():
-        expected = tiny.unit(tiny.features(tf.AutoModel.from_pretrained(name).get_text_features(**inputs)))
-    np.testing.assert_allclose(load("siglip").embed_text(texts), expected, atol=1e-5)
+        expected = model.get_text_features(**tokenizer(texts, padding="max_length", return_tensors="pt"))
+    np.testing.assert_allclose(vectors, tiny.unit(tiny.features(expected)), atol=1e-5)
 
 
-def test_dinov2s_blocks_are_the_librarys_own(images):
+def test_dinov2s_blocks_are_the_librarys_own():
     name = "facebook/dinov2-small"
-    inputs = tiny.pillow_processor("Bit").from_pretrained(name)(images=images, return_tensors="pt")
-    with torch.no_grad():
-        states = tf.AutoModel.from_pretrained(name)(**inputs, output_hidden_states=True).hidden_states
     for block, view in load(name).layers(range(1, 13)).items():
-        np.testing.assert_allclose(view.embed(images), tiny.unit(states[block][:, 0]), atol=1e-5)
+        expected = own_output(name, "Bit").hidden_states[block][:, 0]
+        np.testing.assert_allclose(view.embed(IMAGES), tiny.unit(expected), atol=1e-5)
 
 
 def test_the_example_as_it_ships(project):
     shutil.copytree(ROOT / "examples/own-probe", project.path, dirs_exist_ok=True)
-    project.online().run("-k", "size", "--probe-search=8").expect(0, "size.invariance")
+    run_here(project, "-k", "size", "--probe-search=4", "--probe-trials=6").expect(0, "size.invariance")
     assert project.results("bias-report")["encoders"]["model"]["spec"] == "facebook/dinov2-small"

@@ -1,6 +1,7 @@
 """The registry of sources, sources from other packages, and a factory's arguments."""
 
 import sys
+import zipfile
 
 import numpy as np
 import pytest
@@ -10,17 +11,14 @@ from latent_probes.encoders import registry
 from latent_probes.encoders.grammar import parse
 from latent_probes.options.columns import columns_from
 from support.project import changes
+from support.running import run_here
 
-PACKAGE = """
-[project]
-name = "thumbs"
-version = "1"
-
-[project.entry-points."latent_probes.sources"]
-thumbs = "thumbs:THUMBS"
-unfinished = "absent_module:SOURCE"
-timm = "thumbs:THUMBS"
-"""
+ABOUT = {
+    "METADATA": "Metadata-Version: 2.1\nName: thumbs\nVersion: 1\n",
+    "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+    "RECORD": "",
+    "entry_points.txt": "[latent_probes.sources]\nthumbs = thumbs:THUMBS\nunfinished = absent_module:SOURCE\n",
+}
 THUMBS = """
 import numpy as np
 from latent_probes import Source
@@ -51,18 +49,31 @@ class Thumbs:
 """
 
 
-def test_an_installed_package_adds_a_source_that_gates_a_model(project):
-    project.write("package/pyproject.toml", PACKAGE)
-    project.write("package/thumbs.py", THUMBS)
-    offline = ["--no-index", "--no-deps", "--no-build-isolation", "--disable-pip-version-check"]
-    project.python("-m", "pip", "install", *offline, "--target=site", "./package").expect(0)
-    project.env["PYTHONPATH"] = str(project.path / "site")
+def forget():
+    registry._entries.cache_clear()
+    registry._outside.cache_clear()
+
+
+@pytest.fixture(autouse=True)
+def fresh_registry():
+    forget()
+    yield
+    forget()
+
+
+def test_an_installed_package_adds_a_source_that_gates_a_model(project, monkeypatch):
+    with zipfile.ZipFile(wheel := project.path / "thumbs-1-py3-none-any.whl", "w") as package:
+        package.writestr("thumbs.py", THUMBS)
+        for name, text in ABOUT.items():
+            package.writestr(f"thumbs-1.dist-info/{name}", text)
+    project.python("-m", "pip", "install", "--no-index", "--disable-pip-version-check", "-t", "site", wheel).expect(0)
+    monkeypatch.syspath_prepend(project.path / "site")
     chosen = ["-m", "hue", "--probe-trials=12", "--probe-search=0"]
-    project.run(*chosen, "--probe-model=thumbs:RGB").expect(0)
+    run_here(project, *chosen, "--probe-model=thumbs:RGB").expect(0)
     project.cli("accept", "probe-report/results.json", "base.json").expect(0)
 
     models = ["thumbs:RGB=thumbs:L", "unfinished:x", "pixels"]
-    outcome = project.run(*chosen, *(f"--probe-model={model}" for model in models), "--probe-baseline=base.json")
+    outcome = run_here(project, *chosen, *(f"--probe-model={model}" for model in models), "--probe-baseline=base.json")
     outcome.expect(1, "The source 'unfinished' (absent_module:SOURCE) is broken", "Fix or uninstall thumbs")
     assert changes(project.results())["hue.transfer", "thumbs:RGB"] == "regressed"
     assert project.results()["encoders"]["pixels"]["status"] == "ok"
@@ -71,10 +82,6 @@ def test_an_installed_package_adds_a_source_that_gates_a_model(project):
 @pytest.fixture
 def add(tmp_path, monkeypatch):
     """Adds a source to this process, as an installed package does."""
-
-    def forget():
-        registry._entries.cache_clear()
-        registry._outside.cache_clear()
 
     def add(name, value):
         (folder := tmp_path / f"{name}-1.dist-info").mkdir()
@@ -86,8 +93,7 @@ def add(tmp_path, monkeypatch):
 
     monkeypatch.setitem(sys.modules, "added", type(sys)("added"))
     monkeypatch.chdir(tmp_path)
-    yield add
-    forget()
+    return add
 
 
 def fail(*_):

@@ -10,8 +10,9 @@ from latent_probes import ProbeError, load
 from latent_probes.encoders.backends.var_network import VarVae
 from latent_probes.probe import built_in_probes
 from support import tiny
-from support.hub import mock_hub
+from support.hub import hub  # noqa: F401
 from support.project import QUICK, changes
+from support.running import run_here
 
 IMAGE_PROBES = {name for name in built_in_probes() if not name.startswith("text.")}
 
@@ -61,12 +62,12 @@ def test_another_architecture_is_named(var_file, tmp_path, images, change, phras
         load(f"var-vae:{tmp_path / 'other.pth'}").tokens(images)
 
 
-def test_var_from_the_hub_fills_a_column_and_passes_its_own_gate(project, var_file, tmp_path):
+def test_var_from_the_hub_fills_a_column_and_passes_its_own_gate(project, hub, var_file, tmp_path):  # noqa: F811
     (tmp_path / "served").mkdir()
     (tmp_path / "served/vae_ch160v4096z32.pth").symlink_to(var_file)
-    with mock_hub(project, {"FoundationVision/var": tmp_path / "served"}):
-        chosen = ["-m", "analogy or substitution", "--probe-trials=1", "--probe-search=4"]
-        project.run("--probe-model=var-vae", *chosen).expect(0)
+    hub.repositories["FoundationVision/var"] = tmp_path / "served"
+    chosen = ["-m", "analogy or substitution", "--probe-trials=1", "--probe-search=4"]
+    run_here(project, "--probe-model=var-vae", *chosen).expect(0)
     results = project.results()
     assert {result["probe"] for result in results["results"]} == {"analogy.colour", "substitution.local"}
     assert results["claims"] == [] and not results["encoders"]["var-vae"]["stand_in"]
@@ -77,7 +78,7 @@ def test_var_from_the_hub_fills_a_column_and_passes_its_own_gate(project, var_fi
     assert (project.path / "probe-report/figures/trap.png").exists()
 
     project.cli("accept", "probe-report/results.json", "base.json").expect(0)
-    project.run(*QUICK, f"--probe-model=var-vae:{var_file}", "--probe-baseline=base.json").expect(0)
+    run_here(project, *QUICK, f"--probe-model=var-vae:{var_file}", "--probe-baseline=base.json").expect(0)
     assert list(changes(project.results()).values()) == ["unchanged"]
     assert [info["forward_passes"] for info in project.results()["encoders"].values()] == [0]
 
@@ -105,10 +106,17 @@ def test_vq_gives_diffusers_own_indices_and_reconstruction(tmp_path, images, sub
     np.testing.assert_allclose(np.array(tokenizer.decode(tokens)), expected, atol=0.6)
 
 
-def test_vq_by_id_fills_a_column(project, tmp_path):
+def test_vq_by_id_fills_a_column(project, hub, tmp_path):  # noqa: F811
     tiny.vq_model().save_pretrained(tmp_path / "served/vqvae")
-    with mock_hub(project, {"some/pipeline": tmp_path / "served"}):
-        project.run("--probe-model=vq:some/pipeline", "--probe-trials=1", "--probe-search=0").expect(0)
+    hub.repositories["some/pipeline"] = tmp_path / "served"
+    run_here(
+        project,
+        "--probe-model=vq:some/pipeline",
+        "-m",
+        "not (study and clusters)",
+        "--probe-trials=1",
+        "--probe-search=0",
+    ).expect(0)
     assert {result["probe"] for result in project.results()["results"]} == IMAGE_PROBES
 
 

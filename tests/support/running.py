@@ -1,5 +1,6 @@
 """Ways to run a backend other than through `load`."""
 
+import gc
 import io
 from contextlib import chdir, redirect_stderr, redirect_stdout
 from pathlib import Path
@@ -21,6 +22,7 @@ from support.project import Outcome
 
 def run_here(project, *arguments):
     """`latent-probes run` in this process, which has already imported torch."""
+    gc.freeze()  # a run collects garbage several times, and would walk through every library that is loaded
     with chdir(project.path), redirect_stdout(output := io.StringIO()), redirect_stderr(output):
         status = main(["run", *map(str, arguments)])
     return Outcome(status, output.getvalue())
