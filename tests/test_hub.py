@@ -56,6 +56,7 @@ def test_a_slow_link_and_a_rate_limit_are_waited_for(served, mode, monkeypatch, 
     served.mode = mode
     monkeypatch.setenv("LATENT_PROBES_HUB_TIMEOUT", "0.5")  # less than the slow download takes
     assert is_the_model("some/model", images)
+    assert bool(served.waits) == (mode == "limited")
 
 
 def test_another_workers_lock_is_waited_for(served, tmp_path, monkeypatch, images):
@@ -191,3 +192,10 @@ def test_a_models_own_code_is_found_without_a_listing(served):
     config = json.loads((folder / "config.json").read_text()) | {"auto_map": {"AutoModel": "own.Model"}}
     (folder / "config.json").write_text(json.dumps(config))
     assert load("some/model", trust_remote_code=True).fingerprint == load(folder, trust_remote_code=True).fingerprint
+
+
+def test_a_hub_that_fails_after_its_first_answer_leaves_the_earlier_download(served):
+    fingerprint = load("some/model").fingerprint
+    served.absent = served.listing = 500
+    encoder = load("some/model")
+    assert encoder.fingerprint == fingerprint and "the earlier download was used" in encoder.describe().notes[-1]

@@ -58,7 +58,9 @@ def test_their_successors(kind, tmp_path):
 def test_siglip_is_given_lower_case_though_its_tokenizer_keeps_capitals(settings, same, tmp_path):
     vocabulary = {token: index for index, token in enumerate(["<pad>", " ", *string.ascii_letters])}
     cased = Tokenizer(models.BPE(vocabulary, []))
-    tokenizer = tf.PreTrainedTokenizerFast(tokenizer_object=cased, pad_token="<pad>", **settings)
+    tokenizer = tf.PreTrainedTokenizerFast(
+        tokenizer_object=cased, pad_token="<pad>", model_input_names=["input_ids"], **settings
+    )
     tokenizer.save_pretrained(tiny.save(model := tiny.build("siglip"), tmp_path / "m"))
     for encoder in (load(tmp_path / "m"), in_memory(model, (tiny.processor(), tokenizer))):
         np.testing.assert_allclose(encoder.embed_text(TEXTS), own(model, tokenizer), atol=1e-5)

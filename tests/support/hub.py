@@ -26,7 +26,7 @@ class Handler(BaseHTTPRequestHandler):
             return hub.closing.wait()
         if isinstance(hub.mode, int):
             return self.reply(hub.mode, b"{}")
-        if hub.mode == "limited" and len(hub.requests) == 1:
+        if hub.mode == "limited" and len(hub.requests) <= 4:
             return self.reply(429, b"{}", {"Retry-After": 1})
         if path.startswith("/api/") and isinstance(hub.listing, int):
             return self.reply(hub.listing, b"{}")

@@ -63,6 +63,7 @@ Chooser = Callable[[FileNames], list[str]]
 class Hub:
     """One run's dealings with the hub. One that stalls or keeps failing is asked no more: the wait is paid once."""
 
+    reached: bool = False
     given_up: str | None = None
 
 
@@ -203,21 +204,24 @@ class Repository:
 
     def _ask(self, name: str, revision: str) -> str | Exception:
         """The commit that a file is served from, or the answer that says that it is not served."""
-        from huggingface_hub import constants, get_hf_file_metadata, hf_hub_url
+        from huggingface_hub import constants, get_hf_file_metadata, get_session, hf_hub_url
 
         if constants.HF_HUB_OFFLINE or self.hub.given_up:
             raise ConnectionError(self.hub.given_up or "HF_HUB_OFFLINE is set")
         url = hf_hub_url(self.name, name, repo_type=self.kind, revision=revision)
+        if not self.hub.reached:  # in huggingface-hub 0.36 the next call would try a dead network six times
+            get_session().head(url, timeout=_patience())
+            self.hub.reached = True
         try:
             try:
                 commit = get_hf_file_metadata(url, timeout=_patience()).commit_hash or ""
             except Exception as error:
                 if _status(error) < 429 or self._cached(name):
                     raise
-                if _status(error) > 429 and self._answered and self._listed and name not in self._listed:
+                if _status(error) > 429 and self._listed and name not in self._listed:
                     return error
-                self._downloaded = True
                 commit = Path(self._download(name, revision)).parents[name.count("/")].name  # it waits, and retries
+                self._downloaded = True
         except Exception as error:
             if 400 <= _status(error) < 429 and not _is(error, "GatedRepo"):
                 return error

@@ -134,6 +134,8 @@ def _locate(target: str, root: Path) -> Path | None:
     """A folder with its own configuration, or the FILE of ARCH/FILE."""
     if (folder := model_folder(target, root)) and (folder / CONFIG).is_file():
         return folder
+    if target.startswith("local-dir:"):
+        raise ProbeError(f"{target!r} has no {CONFIG}. Check the path.")
     return None if target.startswith("hf-hub:") else local(target.partition("/")[2], root)
 
 
