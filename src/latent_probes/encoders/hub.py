@@ -212,22 +212,20 @@ class Repository:
         if not self.hub.reached:  # in huggingface-hub 0.36 the next call would try a dead network six times
             get_session().head(url, timeout=_patience())
             self.hub.reached = True
-        try:
+        for may_wait in (not self._cached(name), False):
             try:
-                commit = get_hf_file_metadata(url, timeout=_patience()).commit_hash or ""
+                commit = get_hf_file_metadata(url, timeout=_patience()).commit_hash
+                break
             except Exception as error:
-                if _status(error) < 429 or self._cached(name):
-                    raise
-                if _status(error) > 429 and self._listed and name not in self._listed:
+                status = _status(error)
+                is_refused = 400 <= status < 429 and not _is(error, "GatedRepo")
+                if is_refused or (status > 429 and self._listed and name not in self._listed):
                     return error
-                commit = Path(self._download(name, revision)).parents[name.count("/")].name  # it waits, and retries
-                self._downloaded = True
-        except Exception as error:
-            if 400 <= _status(error) < 429 and not _is(error, "GatedRepo"):
-                return error
-            raise
+                if status < 429 or not may_wait:
+                    raise
+                _wait_for(url)
         self._answered = True
-        return commit
+        return commit or ""
 
     def _download(self, name: str, revision: str) -> str:
         from huggingface_hub import hf_hub_download
@@ -236,6 +234,14 @@ class Repository:
         if "tqdm_class" in inspect.signature(hf_hub_download).parameters:  # not before huggingface-hub 1.1
             settings["tqdm_class"] = _bar_class()
         return hf_hub_download(self.name, name, **settings)
+
+
+def _wait_for(url: str) -> None:
+    """The client's own back-off, which waits out a rate limit."""
+    from huggingface_hub.utils import build_hf_headers, http_backoff  # type: ignore[attr-defined]
+
+    retried: dict[str, Any] = {"retry_on_exceptions": (), "retry_on_status_codes": (429, 500, 502, 503, 504)}
+    http_backoff("HEAD", url, headers=build_hf_headers(), timeout=_patience(), max_retries=4, **retried)
 
 
 def _bar_class() -> Any:
