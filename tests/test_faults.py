@@ -56,7 +56,7 @@ def test_after_a_kill_the_next_run_agrees_and_redoes_at_most_one_batch(project, 
 
 def test_ctrl_c_leaves_an_incomplete_report_that_is_no_baseline(project):
     project.env["TOY_INTERRUPT_AFTER"] = "70"
-    project.run(*WATCHED, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)).expect(2, "INCOMPLETE")
+    project.run(*WATCHED).expect(2, "INCOMPLETE")
     results = project.results()
     assert not results["complete"] and list(verdicts(results)) == [("analogy.colour", "watched")]
     assert verdicts(results, "gaps", "status") == {("spatial.invariance", "watched"): "not-run"}

@@ -10,7 +10,7 @@ from markdown_it import MarkdownIt
 from playwright.sync_api import sync_playwright
 
 from latent_probes import evaluate, read_results
-from latent_probes.reports import encoders, markdown, terminal
+from latent_probes.reports import abilities, markdown, terminal
 from latent_probes.results.storage import to_json
 from support import needs, photos, toys
 from support.project import QUICK, ROOT, Project, toy
@@ -176,7 +176,7 @@ def test_a_shift_says_which_way_and_what_that_means():
 
 def test_a_summary_is_in_words():
     results = evaluate(toys.shape_only(), probes=["spatial.invariance", "hue.transfer"], search=0)
-    assert encoders.summary(results, "model") == [
+    assert abilities.summary(results, "model") == [
         "It can recognise an object that has moved.",
         "It cannot reliably follow hue apart from brightness.",
     ]

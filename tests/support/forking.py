@@ -1,33 +1,43 @@
-"""`python -m latent_probes`, forked from a process that has done the imports, which take longer than most runs."""
+"""`python -m MODULE`, forked from a process that has done the imports, which take longer than most runs."""
 
 import multiprocessing
+import multiprocessing.forkserver
 import os
 import runpy
+import signal
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
+
+from hypothesis.configuration import set_hypothesis_home_dir
 
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(["asyncio", "pytest", "latent_probes.api", "latent_probes.cli.commands"])
+_context.set_forkserver_preload(["support.warm", __name__])
 
 
-def _main(arguments, folder, environment, output):
+def _main(module, arguments, folder, environment, output):
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(environment)
     with Path(output).open("wb") as file:
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
-    sys.dont_write_bytecode = False
+    set_hypothesis_home_dir(Path(".hypothesis").absolute())
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     sys.path.insert(0, str(folder))
     sys.argv[1:] = arguments
-    runpy.run_module("latent_probes", run_name="__main__", alter_sys=True)
+    runpy.run_module(module, run_name="__main__", alter_sys=True)
 
 
-def run_forked(arguments, folder, environment, timeout):
+def run_forked(module, arguments, folder, environment, timeout):
     """The exit status and the output."""
+    plain = {name: value for name, value in environment.items() if not name.startswith("GITHUB_")}
+    with mock.patch.dict(os.environ, plain, clear=True):
+        multiprocessing.forkserver.ensure_running()
     with tempfile.NamedTemporaryFile("r", encoding="utf-8") as output:
-        process = _context.Process(target=_main, args=([*map(str, arguments)], folder, environment, output.name))
+        given = (module, [*map(str, arguments)], folder, environment, output.name)
+        process = _context.Process(target=_main, args=given)
         process.start()
         process.join(timeout)
         process.kill()

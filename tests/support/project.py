@@ -96,11 +96,15 @@ class Project:
         return Outcome(process.returncode, output)
 
     def python(self, *arguments, **options):
+        forkable = arguments[:2] in (("-m", "latent_probes"), ("-m", "pytest"))
+        if forkable and self.forks and not options and self._read_early() == self._usual:
+            return Outcome(*run_forked(arguments[1], arguments[2:], self.path, self.env, TIMEOUT))
         return self.call(sys.executable, *arguments, **options)
 
+    def pytest(self, *arguments):
+        return self.python("-m", "pytest", *arguments)
+
     def cli(self, *arguments, **options):
-        if self.forks and not options and self._read_early() == self._usual:
-            return Outcome(*run_forked(arguments, self.path, self.env, TIMEOUT))
         return self.python("-m", "latent_probes", *arguments, **options)
 
     def run(self, *arguments, **options):

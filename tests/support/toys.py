@@ -23,8 +23,8 @@ def _angle(turns):
 
 
 def _mask(image):
-    pixels = np.asarray(image)
-    return (pixels != pixels[0, 0]).any(axis=-1)
+    red, green, blue = (np.asarray(band) for band in image.split())
+    return (red != red[0, 0]) | (green != green[0, 0]) | (blue != blue[0, 0])
 
 
 def _fill(image):
@@ -44,7 +44,7 @@ def _noise(key, size):
 def shape_of(image):
     """The silhouette, whatever its size and place."""
     mask = _mask(image)
-    rows, columns = np.nonzero(mask)
+    rows, columns = np.flatnonzero(mask.any(axis=1)), np.flatnonzero(mask.any(axis=0))
     return _thumbnail(mask[rows.min() : rows.max() + 1, columns.min() : columns.max() + 1])
 
 
