@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import pytest
 
@@ -18,9 +18,10 @@ pytest_plugins = ["latent_probes.fixtures.encoders", "latent_probes.fixtures.rec
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("latent-probes", "vision encoder probes")
-    for name, (kind, _, text) in OPTIONS.items():
+    for name, option in OPTIONS.items():
         add_flag(group.addoption, name)
-        parser.addini(f"probe_{name}", text, type=kind, default=None)
+        kind: Literal["linelist", "string"] = "linelist" if option.many else "string"
+        parser.addini(f"probe_{name}", option.help, type=kind, default=None)
     group.addoption(
         "--probe-suite",
         action="store_true",

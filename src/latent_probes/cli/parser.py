@@ -10,10 +10,10 @@ from pathlib import Path
 
 from latent_probes.common.version import __version__
 from latent_probes.errors import ProbeError
-from latent_probes.options.declarations import OPTIONS, add_flag, flag
+from latent_probes.options.declarations import OPTIONS, GateOptions, add_flag, flag
 
 _MODEL_OPTIONS = ("model", "readout", "trust_remote_code", "device", "dtype", "seed", "cache")
-_GATE_OPTIONS = ("require", "tolerance", "direction", "allow_undecided", "drift", "goal")
+_GATE_OPTIONS = [name for name in GateOptions.__annotations__ if name != "against"]
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -53,24 +53,24 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _run(arguments: Sequence[str]) -> int:
-    """Values are joined to their flags, or pytest would take a path among them for a test to collect."""
-    import pytest
-
-    valued = {flag(name) for name, (kind, *_) in OPTIONS.items() if kind != "bool"}
+def joined_to_flags(arguments: Sequence[str]) -> list[str]:
+    """pytest would take a path that stands apart from its flag for a test to collect."""
+    valued = {flag(name) for name, option in OPTIONS.items() if not option.is_switch}
     joined: list[str] = []
     for argument in arguments:
         if joined and joined[-1] in valued and not argument.startswith("--"):
             joined[-1] += f"={argument}"
         else:
             joined.append(argument)
-    return int(pytest.main(["-p", "latent_probes.plugin", "--probe-suite", *joined]))
+    return joined
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
     if arguments[:1] == ["run"] and not {"-h", "--help"} & set(arguments):
-        return _run(arguments[1:])
+        import pytest
+
+        return int(pytest.main(["-p", "latent_probes.plugin", "--probe-suite", *joined_to_flags(arguments[1:])]))
     given = _parser().parse_args(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name may not fit the terminal's encoding

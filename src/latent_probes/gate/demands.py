@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import ast
+import re
 from collections.abc import Callable, Sequence
 from fnmatch import fnmatch
 
 from latent_probes.results.model import Job, Selection
 from latent_probes.results.records import ProbeResult
+
+_WORD = re.compile(r"""([\w:+\-.\[\]\\/]+)(?:\s*\(\s*\w+\s*=(?:"[^"]*"|'[^']*'|[^()"'])*\))?""")
 
 
 def word_of(probe: str) -> str:
@@ -14,12 +18,23 @@ def word_of(probe: str) -> str:
     return probe.partition(".")[0]
 
 
-def _matches(expression: str, has: Callable[[str], bool]) -> bool:
-    from _pytest.mark.expression import Expression
+def _holds(node: ast.expr) -> bool:
+    match node:
+        case ast.BoolOp(operator, values):
+            return (all if isinstance(operator, ast.And) else any)([_holds(value) for value in values])
+        case ast.UnaryOp(ast.Not(), operand):
+            return not _holds(operand)
+        case ast.Constant(bool(value)):
+            return value
+    raise SyntaxError
 
+
+def _matches(expression: str, has: Callable[[str], bool]) -> bool:
+    """An expression of -m or -k is Python's `and`, `or` and `not` over words. A marker's arguments are not saved."""
+    plain = _WORD.sub(lambda word: word[0] if word[1] in ("and", "or", "not") else str(has(word[1])), expression)
     try:
-        return not expression.strip() or Expression.compile(expression).evaluate(lambda name, /, **_: has(name))
-    except Exception:  # a saved selection that cannot be read excuses nothing
+        return _holds(ast.parse(f"({plain})", mode="eval").body)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):  # an empty or unreadable one excuses nothing
         return True
 
 

@@ -1,55 +1,125 @@
-"""The `--probe-*` options. Each is also an ini key, with underscores. Every pytest run imports this."""
+"""Each option, once. Every pytest run imports this, so it imports nothing heavy.
 
-from __future__ import annotations
+`name: Annotated[TYPE, Option(...)]` gives the flag `--probe-name`, the ini key `probe_name`, `evaluate(name=)`, the
+check of its value and its row in docs/options.md.
+"""
 
+import re
 from collections.abc import Callable
-from typing import Literal
+from pathlib import Path
+from typing import Annotated, Any
 
-Kind = Literal["string", "int", "float", "linelist", "bool"]
+from latent_probes.common.limits import MOST_SEARCH_IMAGES, MOST_TRIALS
+from latent_probes.options.forms import Option, fraction, keyed, one_of, path, size, switch, whole
 
-#: name: (ini type, metavar, help)
-OPTIONS: dict[str, tuple[Kind, str, str]] = {
-    "model": ("linelist", "[NAME=]SPEC", "an encoder to probe, or a glob of checkpoints; replaces the line-up"),
-    "claims_as": ("string", "MODEL", "ask the study's retrieval claims about MODEL of your checkpoints"),
-    "readout": ("string", "NAME", "cls, pooled, projected or mean (default: the model's usual vector)"),
-    "trust_remote_code": ("bool", "", "let a model run the code that ships with it"),
-    "layers": ("string", "BLOCKS", "add a column for each of these blocks: all, or numbers such as 3,6,9"),
-    "trials": (
-        "string",
-        "N",
-        "trials for each probe, or auto for as many as settle it (default: auto)",
-    ),
-    "max_trials": ("int", "N", "where auto gives up (default: 96)"),
-    "seed": ("int", "N", "the sample's seed (default: the baseline's, else 0)"),
-    "search": ("int", "N", "distinct images that each search may try; 0 turns it off (default: 40)"),
-    "device": ("string", "DEVICE", "auto, cpu, cuda, cuda:N or mps (default: auto)"),
-    "dtype": ("string", "DTYPE", "float32, float16 or bfloat16 (default: float32)"),
-    "batch_size": ("int", "N", "images in a forward pass (default: sized to the device)"),
-    "report": ("string", "DIR", "where the report goes (default: probe-report)"),
-    "cache": ("string", "DIR", "the embedding cache, or 'off' (default: LATENT_PROBES_CACHE, else the user's)"),
-    "cache_limit": ("string", "SIZE", "the cache's size limit, such as 500MB (default: 4GB)"),
-    "cifar": ("string", "PATH", "a copy of the CIFAR-10 test set (default: LATENT_PROBES_CIFAR, else the hub's)"),
-    "photos": ("string", "PATH", "your photos, as class folders or a CSV; adds photos.retrieval and others"),
-    "changes": ("linelist", "NAME[=LEVEL],...", "all, or of blur, jpeg, noise, grey, dark, crop, flip, rotate, word"),
-    "by": ("linelist", "COLUMN", "recall for each value of this column of the CSV; adds confounder.COLUMN"),
-    "gallery": ("int", "N", "the most photos that are searched (default: the baseline's, else 1000)"),
-    "prompt": ("string", "TEXT", "the caption of photos.zero_shot (default: 'a photo of a {}.')"),
-    "pairs": ("linelist", "NAME=PATH", "your before/after images; adds NAME.retrieval, .transfer and .invariance"),
-    "skip": ("linelist", "PROBE", "switch off one of the probes on your photos or pairs"),
-    "photo_trials": ("int", "N", "trials for by_class, transfer and invariance (default: the baseline's, else 24)"),
-    "show_photos": ("bool", "", "put your own pixels and file names in the report"),
-    "baseline": ("string", "FILE", "fail on any regression against these results"),
-    "against": ("string", "NAME", "gate the run's other encoders against this one, with no baseline file"),
-    "require": ("linelist", "PROBE[=RATE]", "fail unless the probe's interval is above RATE (default: 0.75)"),
-    "tolerance": (
-        "linelist",
-        "[PROBE[:FIGURE]=]X",
-        "the largest change that still passes, for every probe, one probe or one of its figures (default: 0.02)",
-    ),
-    "direction": ("linelist", "[PROBE=]WAY", "the margin that you want: higher, lower, steady or ignored"),
-    "allow_undecided": ("bool", "", "pass a comparison that has too few trials to tell"),
-    "drift": ("float", "COSINE", "fail if old and new vectors of a fixed image agree less than this"),
-    "goal": ("string", "PROBE", "recommend the sweep's best step on this probe, among those that pass the gate"),
+#: With --probe-trials auto, where each probe starts.
+FIRST_TRIALS = 12
+
+
+def _layer(text: str) -> int | str:
+    if text != "all" and not re.fullmatch(r"[1-9]\d{0,3}", text):
+        raise ValueError(f"takes all, or block numbers from 1 such as 3,6,9, not {text!r}.")
+    return text if text == "all" else int(text)
+
+
+def _trials(text: str) -> int | str:
+    if text != "auto" and not text.strip().isdigit():
+        raise ValueError(f"takes auto or a whole number, not {text!r}.")
+    return text if text == "auto" else whole(1, MOST_TRIALS)(text)
+
+
+def _prompt(text: str) -> str:
+    if "{}" not in text:
+        raise ValueError("needs {} where the label goes, as in 'a photo of a {}.'.")
+    return text
+
+
+def _requirement(text: str) -> tuple[str, float | None]:
+    probe, mark, rate = text.partition("=")
+    return probe.strip(), fraction(rate) if mark else None
+
+
+# fmt: off
+class RunOptions:
+    """Each is the attribute of that name in `Settings`. Where the type is Any, `settings_from` works the value up."""
+
+    model: Annotated[list[str], Option(
+        "[NAME=]SPEC", "An encoder, or a glob of checkpoints. See [models](models.md)",
+        many="replacing", otherwise="The line-up", keyword=False)]
+    claims_as: Annotated[str | None, Option(
+        "MODEL", "Ask your checkpoint for the study's three retrievals of `clip`, `dinov2`, `vit` or `var`. "
+        "Another answer fails", one_of("clip", "dinov2", "vit", "var"), keyword=False)]
+    readout: Annotated[str | None, Option(
+        "NAME", "`cls`, `pooled`, `projected`, `mean` or `llm-input`",
+        one_of("cls", "pooled", "projected", "mean", "llm-input"), otherwise="The model's usual vector")]
+    trust_remote_code: Annotated[bool, Option("", "Let a model run the code that ships with it", switch, False)]
+    layers: Annotated[Any, Option(
+        "BLOCKS", "Add a column for each of these blocks: `all`, or numbers such as `3,6,9`", _layer, many="commas")]
+    trials: Annotated[Any, Option(
+        "N", "Trials for each drawn probe, or `auto`: 12, then more until the verdict is settled",
+        _trials, "auto", "The baseline's, else `auto`")]
+    max_trials: Annotated[int, Option(
+        "N", "Where `auto` gives up", whole(FIRST_TRIALS, MOST_TRIALS), 96, "The baseline's, else 96")]
+    seed: Annotated[int, Option("N", "The sample's seed", whole(0), 0, "The baseline's, else 0")]
+    search: Annotated[int, Option(
+        "N", "Distinct images that each search may try; 0 turns it off", whole(0, MOST_SEARCH_IMAGES), 40)]
+    device: Annotated[str, Option(
+        "DEVICE", "`auto`, `cpu`, `cuda`, `cuda:N` or `mps`", default="auto", otherwise="CUDA, else MPS, else CPU")]
+    dtype: Annotated[str, Option(
+        "DTYPE", "`float32`, `float16` or `bfloat16`", one_of("float32", "float16", "bfloat16"), "float32")]
+    batch_size: Annotated[int | None, Option("N", "Images in a forward pass", whole(1), None, "Sized to the device")]
+    report: Annotated[Path, Option("DIR", "Where the report goes", path, Path("probe-report"), keyword=False)]
+    cache: Annotated[Any, Option(
+        "DIR", "The embedding cache, or `off`. Also `LATENT_PROBES_CACHE`",
+        lambda text: "off" if text in ("off", "false", "False") else path(text), otherwise="Your cache folder")]
+    cache_limit: Annotated[int | None, Option("SIZE", "The cache's size limit", size, otherwise="`4GB`")]
+    cifar: Annotated[Path | None, Option(
+        "PATH", "A copy of [the study's photos](study.md#the-photos)", path,
+        otherwise="Downloaded", variable="LATENT_PROBES_CIFAR", keyword=False)]
+    photos: Annotated[Any, Option("PATH", "[Your photos](own-data.md#photos), as folders or a CSV", path)]
+    changes: Annotated[Any, Option(
+        "NAME[=LEVEL],...", "[Changes to the queries](search.md#changed-queries), such as `blur,jpeg`, or `all`",
+        many="replacing")]
+    by: Annotated[list[str], Option(
+        "COLUMN", "Recall for each value of [a column](search.md#sites-scanners-and-subgroups), and "
+        "`confounder.COLUMN`", str.strip, many="replacing")]
+    gallery: Annotated[int, Option(
+        "N", "The most photos or pairs that are searched", whole(2, 1_000_000), 1000, "The baseline's, else 1,000")]
+    prompt: Annotated[str, Option(
+        "TEXT", "The caption of `photos.zero_shot`, with `{}` for the label", _prompt, "a photo of a {}.")]
+    pairs: Annotated[Any, Option("NAME=PATH", "[Your before/after images](own-data.md#pairs)", many="replacing")]
+    skip: Annotated[list[str], Option("PROBE", "Switch off a probe on your photos or pairs", str.strip, many="adding")]
+    photo_trials: Annotated[int, Option(
+        "N", "Trials for `photos.by_class`, and for a pair's `transfer` and `invariance`",
+        whole(1, MOST_TRIALS), 24, "The baseline's, else 24")]
+    show_photos: Annotated[bool, Option("", "Put your pixels and file names in the report", switch, False)]
+    baseline: Annotated[Any, Option("FILE", "Fail on any regression against these results", path, keyword=False)]
+
+
+class GateOptions:
+    """These make the `Policy`, which takes one as it stands if it has a field of that name."""
+
+    against: Annotated[str | None, Option(
+        "NAME", "Gate the run's other encoders against this one, with no baseline file")]
+    require: Annotated[dict[str, float | None], Option(
+        "PROBE[=RATE]", "Fail unless the probe's interval is above RATE",
+        _requirement, otherwise="RATE is 0.75", many="adding", gather=dict)]
+    tolerance: Annotated[dict[str, float], Option(
+        "[PROBE[:FIGURE]=]X", "The largest change that still passes, for every probe, one probe or one of its figures",
+        keyed(fraction), otherwise="0.02", many="adding", gather=dict)]
+    direction: Annotated[dict[str, str], Option(
+        "[PROBE=]WAY", "The way that you want it to go: `higher`, `lower`, `steady` or `ignored`",
+        keyed(one_of("higher", "lower", "steady", "ignored")), otherwise="`higher`", many="adding", gather=dict)]
+    allow_undecided: Annotated[bool, Option("", "Pass a comparison that has too few trials to tell", switch, False)]
+    drift: Annotated[float | None, Option(
+        "COSINE", "Fail if an anchor's old and new vectors agree less than this", fraction, otherwise="Only reported")]
+    goal: Annotated[str | None, Option(
+        "PROBE", "Recommend the sweep's best step on this probe, among those that pass the gate")]
+# fmt: on
+
+
+OPTIONS: dict[str, Option] = {
+    name: hint.__metadata__[0] for name, hint in (RunOptions.__annotations__ | GateOptions.__annotations__).items()
 }
 
 #: The markers that exist before anything is collected. A probe needs no entry: the word before its dot selects it.
@@ -77,8 +147,8 @@ def flag(name: str) -> str:
 
 def add_flag(add_argument: Callable[..., object], name: str) -> None:
     """Values stay text here, so that one place checks them whether they come from a flag or a file."""
-    kind, metavar, text = OPTIONS[name]
-    if kind == "bool":
-        add_argument(flag(name), action="store_true", default=None, help=text)
+    if (option := OPTIONS[name]).is_switch:
+        add_argument(flag(name), action="store_true", default=None, help=option.help)
     else:
-        add_argument(flag(name), action="append" if kind == "linelist" else "store", metavar=metavar, help=text)
+        action = "append" if option.is_repeatable else "store"
+        add_argument(flag(name), action=action, metavar=option.metavar, help=option.help)

@@ -1,16 +1,52 @@
-"""Option values as flags and the ini file give them, and the checks of their form."""
+"""Option values, from wherever they were given to their checked form."""
 
 from __future__ import annotations
 
-import math
 import os
-import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from latent_probes.errors import ProbeError, did_you_mean
-from latent_probes.options.declarations import flag
+import numpy as np
+
+from latent_probes.errors import ProbeError
+from latent_probes.options.declarations import OPTIONS, flag
+from latent_probes.stimuli.photo_rows import Records
+
+
+def _text(where: str, value: Any) -> str:
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
+    if isinstance(getattr(value, "id", None), str):  # a Probe stands for its id
+        return value.id
+    if isinstance(value, bool) or not isinstance(value, str | Real):
+        raise ProbeError(f"{where} takes text, a number or a path, not {type(value).__name__}.")
+    return str(value)
+
+
+def as_texts(name: str, value: Any, where: str) -> list[str]:
+    """What the flags would have said, for a value from Python or TOML."""
+    option = OPTIONS[name]
+    if option.is_switch and isinstance(value, int | np.bool_):
+        return [str(bool(value))]
+    if option.many and isinstance(value, Mapping):
+        return [f"{_text(where, key)}={_text(where, entry)}" for key, entry in value.items()]
+    several = option.many and isinstance(value, Iterable) and not isinstance(value, str | bytes)
+    return [_text(where, entry) for entry in (value if several else [value])]
+
+
+def _checked(name: str, given: Any, where: str, root: Path) -> list[Any]:
+    option, texts = OPTIONS[name], as_texts(name, given, where)
+    if not all(text.strip() for text in texts):  # an unset shell variable must not turn the gate off
+        raise ProbeError(f"{where} was given an empty value. Give it one, or leave the option out.")
+    if option.many == "commas":
+        texts = [part.strip() for text in texts for part in text.split(",")]
+    try:
+        values = [option.check(text) for text in texts]
+    except (ValueError, RuntimeError) as error:  # the second is a path that starts at an unknown user's home
+        raise ProbeError(f"{where} {error}") from None
+    return [root / value if isinstance(value, Path) else value for value in values]
 
 
 class RawOptions:
@@ -20,64 +56,37 @@ class RawOptions:
         self,
         flags: Mapping[str, Any],
         cwd: Path,
-        ini: Callable[[str], Any] = lambda name: None,
+        ini: Callable[[str], Any] = lambda key: None,
         ini_folder: Path | None = None,
     ) -> None:
-        self.flags, self.cwd, self._ini, self.ini_folder = flags, cwd, ini, ini_folder or cwd
-        for name, value in flags.items():  # an unset shell variable must not turn the gate off
-            if any(isinstance(one, str) and not one.strip() for one in (value if isinstance(value, list) else [value])):
-                raise ProbeError(f"{flag(name)} was given an empty value. Give it one, or leave the option out.")
+        self.flags = {name: value for name, value in flags.items() if value is not None}
+        self.cwd, self._ini, self.ini_folder = cwd, ini, ini_folder or cwd
 
     def with_ini_only(self, *names: str) -> RawOptions:
         """The same flags, with the ini file consulted for these options alone."""
         keys = [f"probe_{name}" for name in names]
         return RawOptions(self.flags, self.cwd, lambda key: self._ini(key) if key in keys else None, self.ini_folder)
 
-    def ini(self, name: str) -> Any:
-        try:
-            return self._ini(f"probe_{name}")
-        except Exception as error:  # pytest's own conversions raise several kinds
-            raise ProbeError(f"probe_{name} in the ini file has a bad value ({error}). See pytest --help.") from error
-
-    def value(self, name: str) -> Any:
-        return self.ini(name) if self.flags.get(name) is None else self.flags[name]
-
     def root(self, name: str) -> Path:
-        return self.ini_folder if self.flags.get(name) is None else self.cwd
+        return self.cwd if name in self.flags else self.ini_folder
 
-    def path(self, name: str, variable: str = "") -> Path | None:
-        if self.value(name):
-            return self.root(name) / Path(self.value(name)).expanduser()
-        return self.cwd / Path(text).expanduser() if (text := os.environ.get(variable)) else None
+    def from_flags(self, name: str) -> list[Any]:
+        if isinstance(given := self.flags.get(name), Records):
+            return [given]
+        return [] if given is None else _checked(name, given, flag(name), self.cwd)
 
-    def whole(self, name: str, lowest: int, default: Any, highest: int | None = None) -> int:
-        if (value := self.value(name)) is None:
-            return default
-        if not re.fullmatch(r"\d{1,100}", str(value).strip()) or int(value) < lowest:
-            raise ProbeError(f"{flag(name)} takes a whole number of at least {lowest}, not {value!r}.")
-        if highest is not None and int(value) > highest:
-            raise ProbeError(f"{flag(name)} is limited to {highest:,}, and was given {int(value):,}. Ask for fewer.")
-        return int(value)
+    def _from_ini(self, name: str) -> list[Any]:
+        given = self._ini(key := f"probe_{name}")
+        return [] if given in (None, "") else _checked(name, given, f"{key} in the settings", self.ini_folder)
 
-    def choice(self, name: str, choices: Sequence[str]) -> str | None:
-        return one_of(name, self.value(name), choices) if self.value(name) else None
-
-    def lines(self, name: str) -> list[str]:
-        """The ini file's entries and then the flags', so that a flag adds to them or overrides one."""
-        return [line.strip() for line in [*(self.ini(name) or []), *(self.flags.get(name) or [])]]
-
-
-def one_of(name: str, value: str, choices: Sequence[str]) -> Any:
-    if value not in choices:
-        raise ProbeError(f"{flag(name)} takes {', '.join(choices)}, not {value!r}.{did_you_mean(value, choices)}")
-    return value
-
-
-def fraction(name: str, text: object) -> float:
-    try:
-        number = float(str(text))
-    except ValueError:
-        number = math.nan
-    if not 0 <= number <= 1:
-        raise ProbeError(f"{flag(name)} takes a number from 0 to 1, such as 0.5, not {text!r}.")
-    return number
+    def value(self, name: str, earlier: Any = None) -> Any:
+        """From the flags, the ini file, the environment, `earlier` or the declared default, in that order."""
+        option, values = OPTIONS[name], self.from_flags(name)
+        if name not in self.flags or option.many == "adding":
+            values = self._from_ini(name) + values
+        if not values and (text := os.environ.get(option.variable)):
+            values = _checked(name, text, option.variable, self.cwd)
+        if option.many:
+            return option.gather(values)
+        default = self.cwd / option.default if isinstance(option.default, Path) else option.default
+        return values[0] if values else default if earlier is None else earlier

@@ -16,6 +16,7 @@ from latent_probes.options.settings import Settings
 from latent_probes.probe import Claim, built_in_claims
 from latent_probes.results.records import ClaimStatus, Seeds
 from latent_probes.runner.plan import Task
+from latent_probes.session.pytest_internals import argument_names
 from latent_probes.session.state import ProbeTest
 
 #: The stand-in's claims are judged over k-means seeds 0 to 9, whatever the run's own seed.
@@ -49,7 +50,7 @@ def check_claim(item: pytest.Function, test: ProbeTest, settings: Settings) -> N
     assert claim is not None and task is not None and fixture is not None
     if inspect.iscoroutinefunction(item.obj):
         raise ProbeError(f"{item.name} is async, so its assertions would not run. Make it a plain function.")
-    arguments: dict[str, Any] = {name: item.funcargs[name] for name in item._fixtureinfo.argnames}
+    arguments: dict[str, Any] = {name: item.funcargs[name] for name in argument_names(item)}
     model = arguments.get(fixture)
     study = given if isinstance(given := item.funcargs.get("study"), Study) else None
     measured, refutations = [], []

@@ -19,7 +19,8 @@ from latent_probes.runner.plan import LOST, Task, checked_plan, lost_probes
 from latent_probes.session.items import own_data_marker, read_test
 from latent_probes.session.markers import selectable_by_word, taken_words
 from latent_probes.session.names import SESSION_FIXTURE
-from latent_probes.session.project import LOST_PREFIX, foreign_markers, is_outside, selection_of
+from latent_probes.session.project import LOST_PREFIX, is_outside, probe_markers, selection_of
+from latent_probes.session.shadowing import gets_ours
 from latent_probes.session.state import PROBE_TEST, ProbeSession, ProbeTest, Schedule
 
 GROUP_PREFIX = "encoder-"
@@ -52,6 +53,10 @@ def _tasks(items: list[pytest.Item]) -> dict[pytest.Item, Task]:
     return {item: task for item in items if PROBE_TEST in item.stash and (task := item.stash[PROBE_TEST].task)}
 
 
+def _measures(item: pytest.Item) -> bool:
+    return isinstance(item, pytest.Function) and gets_ours(item, "probe")
+
+
 class Collector:
     def __init__(self, session: ProbeSession) -> None:
         self.session, self.config = session, session.config
@@ -63,11 +68,19 @@ class Collector:
         if any(mark.args and isinstance(mark.args[0], Probe) for mark in item.iter_markers("probe")):
             return True
         claimed = self.config.option.probe_suite and item.get_closest_marker("claim")
-        return bool(claimed) and "claim" not in foreign_markers(self.config)
+        return bool(claimed) and "claim" in probe_markers(self.config)
+
+    def _deselect(self, items: list[pytest.Item], unwanted: set[pytest.Item]) -> None:
+        self.config.hook.pytest_deselected(items=[item for item in items if item in unwanted])
+        items[:] = [item for item in items if item not in unwanted]
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, session: pytest.Session, items: list[pytest.Item]) -> Generator[None]:
         """-m, -k and every other plugin deselect at the yield."""
+        if self.config.option.probe_suite and self.config.args_source != pytest.Config.ArgsSource.ARGS:
+            markers = probe_markers(self.config)
+            files = {item.path for item in items if _measures(item) or any(map(item.get_closest_marker, markers))}
+            self._deselect(items, {item for item in items if item.path not in files})
         ours = [item for item in items if isinstance(item, pytest.Function) and self._is_ours(item)]
         taken = taken_words(self.config, items)
         try:
@@ -108,9 +121,7 @@ class Collector:
             given_way = test.built_in and test.probe and catalogue.has_given_way(test.probe)
             if not given_way:
                 item.stash[PROBE_TEST] = test
-        unwanted: set[pytest.Item] = {item for item in ours if PROBE_TEST not in item.stash}
-        self.config.hook.pytest_deselected(items=[item for item in items if item in unwanted])
-        items[:] = [item for item in items if item not in unwanted]
+        self._deselect(items, {item for item in ours if PROBE_TEST not in item.stash})
         counts = Counter((task.id, task.kind, task.encoder) for task in _tasks(items).values())
         if twice := sorted({name for (name, *_), count in counts.items() if count > 1}):
             raise ProbeError(f"More than one test measures {listed(twice)}. Give each its own id in its marker.")
@@ -121,7 +132,7 @@ class Collector:
         run, catalogue = self.session.run, self.session.catalogue
         known = collected | catalogue.probes.keys()
         unplaced = {old.probe for old, _ in lost_probes(run.settings, known, selection) if old.test is None}
-        known |= {name for name in unplaced if is_outside(self.config, selection, name)}
+        known |= {name for name in unplaced if is_outside(root, selection, name, in_doubt=False)}
         for old, name in lost_probes(run.settings, known, selection):
             title = f"{old.probe}[{name}]"
             items.append(lost := LostProbe.from_parent(root, name=title, nodeid=LOST_PREFIX + title))
@@ -132,9 +143,11 @@ class Collector:
 
         def elsewhere(name: str) -> bool:
             needs_data = bool(selection.without) and word_of(name) in ("photos", "confounder")
-            return needs_data or is_outside(self.config, selection, name)
+            return needs_data or is_outside(root, selection, name, in_doubt=True)
 
         notes = [f"The marker {word} is your own, so it selects no built-in probe." for word in sorted(taken)]
+        if uncollected := self.session.uncollected:
+            notes.append(f"{listed(uncollected)} could not be collected, so any probe there has not run.")
         tasks = _tasks(items)
         plan = checked_plan(run.settings, list(tasks.values()), known, selection, catalogue.notes + notes, elsewhere)
         for probe in dict.fromkeys(item.stash[PROBE_TEST].probe for item in tasks):

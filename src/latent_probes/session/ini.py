@@ -2,31 +2,46 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Any
 
 import pytest
 
 from latent_probes.errors import ProbeError, did_you_mean
 from latent_probes.options.declarations import OPTIONS
+from latent_probes.session.pytest_internals import unknown_ini_keys
 
 KEYS = [f"probe_{name}" for name in OPTIONS]
 
 
+def _toml_table(file: Path) -> dict[str, Any]:
+    import tomllib
+
+    tables = tomllib.loads(file.read_text(encoding="utf-8"))
+    return tables.get("tool", {}).get("pytest") or tables.get("pytest", {})
+
+
 def ini_value(config: pytest.Config, key: str) -> Any:
+    """pytest is told that each key is text. In its own TOML table it refuses any other type, so that is read here."""
     try:
         return config.getini(key)
     except (TypeError, pytest.UsageError):
-        if key not in ("probe_trials", "probe_layers"):
-            raise
-        value = config._inicfg[key].value  # in TOML these take a word or numbers, and a key has but one type
-        return ",".join(map(str, value)) if isinstance(value, list) else str(value)
+        assert config.inipath is not None
+        table = _toml_table(config.inipath)
+        value = table.get("ini_options", table)[key]
+        return [line.strip() for line in value.splitlines() if line.strip()] if isinstance(value, str) else value
 
 
 def any_is_set(config: pytest.Config, keys: list[str]) -> bool:
+    return any(ini_value(config, key) not in (None, "", []) for key in keys)
+
+
+def _is_declared(config: pytest.Config, key: str) -> bool:
     try:
-        return any(ini_value(config, key) for key in keys)
-    except (ValueError, TypeError, pytest.UsageError):
-        return True
+        config.getini(key)
+    except ValueError:
+        return False
+    return True
 
 
 def require_known_keys(config: pytest.Config) -> None:
@@ -34,9 +49,16 @@ def require_known_keys(config: pytest.Config) -> None:
     from difflib import get_close_matches
 
     overridden = {text.partition("=")[0] for text in config.getoption("override_ini") or []}
-    for key in sorted({*config._get_unknown_ini_keys(), *overridden}.difference(config._parser._inidict)):
+    for key in sorted({*unknown_ini_keys(config), *overridden}.difference(KEYS)):
         plain = key.lower().replace("-", "_").lstrip("_")
-        if plain.startswith("probe_") or get_close_matches(plain, KEYS, cutoff=0.85):
+        looks_ours = plain.startswith("probe_") or get_close_matches(plain, KEYS, cutoff=0.85)
+        if looks_ours and not _is_declared(config, key):
             raise ProbeError(
                 f"The settings have the unknown key {key!r}.{did_you_mean(plain, KEYS)} See pytest --help."
+            )
+    for name in ("pytest.toml", ".pytest.toml", "pyproject.toml") if pytest.version_tuple < (9,) else ():
+        if (file := config.rootpath / name).is_file() and _toml_table(file).keys() & KEYS:
+            raise ProbeError(
+                f"pytest {pytest.__version__} does not read the probe_ keys where {name} has them. "
+                "Upgrade to pytest 9, or move them under [tool.pytest.ini_options] in pyproject.toml."
             )

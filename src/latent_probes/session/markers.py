@@ -11,6 +11,7 @@ from latent_probes.gate.demands import word_of
 from latent_probes.options.declarations import MARKERS
 from latent_probes.probe import built_in_words
 from latent_probes.session.project import foreign_markers, is_built_in
+from latent_probes.session.pytest_internals import bare_mark
 from latent_probes.session.state import PROBE_TEST, ProbeSession
 
 
@@ -27,9 +28,7 @@ def selectable_by_word(session: ProbeSession, items: Sequence[pytest.Item], take
     for item in items:
         if (test := item.stash.get(PROBE_TEST, None)) and test.task:
             words = {word_of(test.task.id), *(test.probe.markers if test.probe else ())}
-            added += [
-                (item, pytest.Mark(w, (), {}, _ispytest=True)) for w in words - (taken if test.built_in else set())
-            ]
+            added += [(item, bare_mark(word)) for word in words - (taken if test.built_in else set())]
     baseline = session.run.settings.baseline
     old = {word for r in (baseline.results if baseline else []) for word in (word_of(r.probe), *r.markers)}
     for word in sorted({*(mark.name for _, mark in added), *old, *built_in_words()}):

@@ -5,7 +5,6 @@ The matrix shows what a model can do. The outcome shows whether anything was a s
 
 from __future__ import annotations
 
-import re
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 
@@ -18,19 +17,10 @@ from latent_probes.results.records import FailedTest, Findings
 from latent_probes.runner.plan import Task
 from latent_probes.session.claims import check_claim
 from latent_probes.session.names import PAYLOAD
+from latent_probes.session.pytest_internals import skipped
 from latent_probes.session.state import PROBE_TEST, Message, ProbeSession, ProbeTest
 
 _PRIVATE = "Your images could not be used. The test's output names the file."
-_VERDICT_ASSERTION = re.compile(r"""\s*assert [\w.()]*verdict == ["']pass["']\s*(,.*|#.*)?""", re.DOTALL)
-
-
-def _only_asserts_the_verdict(test: ProbeTest, error: AssertionError) -> bool:
-    """Beside a `Probe` value, `assert ....verdict == "pass"` states the question. Any other assertion is a demand."""
-    result = test.found.get(test.probe.id, test.encoder) if test.probe else None
-    if result is None or result.verdict == "pass":
-        return False
-    statement = pytest.ExceptionInfo.from_exception(error).traceback[-1].statement
-    return _VERDICT_ASSERTION.fullmatch(str(statement)) is not None
 
 
 class Outcomes:
@@ -53,13 +43,13 @@ class Outcomes:
         reason, lineup = str(error), self.session.run.lineup
         if isinstance(error, NotApplicableError | UnavailableError):
             test.gap = ("not-run" if isinstance(error, UnavailableError) else "not-applicable", reason)
-            raise pytest.skip.Exception(reason, _use_item_location=True)
+            raise skipped(reason)
         test.gap = ("error", _PRIVATE if isinstance(error, DataError) else reason)
         if isinstance(error, EncoderError) and test.encoder:
             lineup.blame(test.encoder, error)
             if lineup.failed_to_open(test.encoder) and test.encoder in self._told:
                 reason = f"{test.encoder} could not be opened; its first test says why"
-                raise pytest.skip.Exception(reason, _use_item_location=True)
+                raise skipped(reason)
             self._told.add(test.encoder)
         raise pytest.fail.Exception(reason, pytrace=False) from None
 
@@ -93,8 +83,8 @@ class Outcomes:
         with self._explained(test):
             try:
                 yield
-            except AssertionError as error:
-                if not _only_asserts_the_verdict(test, error) and not (test.built_in and test.found.searches):
+            except AssertionError:
+                if not (test.built_in and test.found.searches):
                     raise
             if not test.task.is_done(test.found):
                 wanted = "search()" if test.task.kind == "search" else "measure(), transfer(), invariance() or score()"
@@ -133,10 +123,10 @@ class Outcomes:
             _fail(report, test.failure)
             return
         found, stopped = test.found, call.excinfo
-        skipped = stopped is None or stopped.errisinstance((pytest.skip.Exception, pytest.xfail.Exception))
+        excused = stopped is None or stopped.errisinstance((pytest.skip.Exception, pytest.xfail.Exception))
         if test.gap is None and not task.is_done(found):
             test.gap = ("not-run", "Its test was skipped.")
-            if stopped and not skipped:
+            if stopped and not excused:
                 test.gap = ("error", f"Its test raised {stopped.typename}.")
         if test.gap:
             task.leave_undone(found, *test.gap)
@@ -148,9 +138,9 @@ class Outcomes:
             reasons = cell_reasons(shown)
         item.user_properties += _properties(shown, task)
         in_error = test.gap is not None and test.gap[0] == "error"
-        if stopped and not skipped and (in_error or any(c.surprise for c in found.claims + found.extensions)):
+        if stopped and not excused and (in_error or any(c.surprise for c in found.claims + found.extensions)):
             reasons = reasons or [stopped.exconly(tryshort=True)]  # in case an xfail marker has excused it
-        if reasons and not (in_error and skipped):
+        if reasons and not (in_error and excused):
             _fail(report, "\n".join(reasons))
         if report.failed:
             test.failure = "\n".join(reasons) or report.longreprtext

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterator
+import tokenize
+from collections.abc import Iterator
+from contextlib import suppress
 from fnmatch import fnmatch
 from pathlib import Path
 
@@ -17,8 +19,6 @@ from latent_probes.results.model import Selection
 
 #: The start of the node id of a test that stands for a lost probe.
 LOST_PREFIX = "latent-probes::"
-#: A probe whose id is worked out, and so cannot be found by reading its file.
-_COMPUTED_ID = re.compile(rb"""(mark\.probe|\bProbe)\(\s*(f["']|[a-z_])""")
 
 
 def is_built_in(file: Path) -> bool:
@@ -34,17 +34,33 @@ def foreign_markers(config: pytest.Config) -> set[str]:
     return {re.split(r"[:(]", line)[0].strip() for line in config.getini("markers") if line not in ours}
 
 
-def python_files(config: pytest.Config, top: Path, ignored: Callable[[Path], bool]) -> Iterator[Path]:
-    skipped = config.getini("norecursedirs")
-    if top.is_file() and not ignored(top):
+def is_test_file(config: pytest.Config, file: Path) -> bool:
+    return any(file.match(pattern) for pattern in config.getini("python_files")) and not is_built_in(file)
+
+
+def own_test_files(config: pytest.Config, top: Path) -> Iterator[Path]:
+    if top.is_file():
         yield top
-    for parent, folders, names in () if ignored(top) else os.walk(top):
+    for parent, folders, names in os.walk(top):
         if "pyvenv.cfg" in names or "conda-meta" in folders:
             folders.clear()
-        entered = [name for name in sorted(folders) if not any(fnmatch(name, pattern) for pattern in skipped)]
-        folders[:] = [name for name in entered if not ignored(Path(parent, name))]
-        files = [Path(parent, name) for name in sorted(names) if name.endswith(".py")]
-        yield from (file for file in files if file.is_file() and not ignored(file))
+        folders[:] = [name for name in folders if not any(fnmatch(name, p) for p in config.getini("norecursedirs"))]
+        yield from (file for name in names if is_test_file(config, file := Path(parent, name)) and file.is_file())
+
+
+def probe_markers(config: pytest.Config) -> set[str]:
+    return {"probe", "claim"} - (foreign_markers(config) & {"claim"})
+
+
+def may_hold_probes(config: pytest.Config, file: Path) -> bool:
+    """For a file that pytest could not collect, whose names are all that there is to go by."""
+    names: set[str] = set()
+    try:
+        with tokenize.open(file) as lines, suppress(tokenize.TokenError):  # that one is raised at the file's end
+            names.update(token.string for token in tokenize.generate_tokens(lines.readline))
+    except (OSError, SyntaxError, ValueError):
+        return True
+    return bool(names & {"Probe", "Claim", *probe_markers(config)} and names & {"mark", "encoder", "latent_probes"})
 
 
 def from_root(config: pytest.Config, text: str | Path) -> str:
@@ -76,15 +92,25 @@ def selection_of(config: pytest.Config, without: list[str]) -> Selection:
     )
 
 
-def is_outside(config: pytest.Config, selection: Selection, probe: str) -> bool:
-    """Whether a file that the selection keeps pytest from collecting seems to hold the probe."""
-    if selection.probes is None and not selection.paths and not selection.ignored:
-        return False
+def _probe_ids(node: pytest.Item | pytest.Collector) -> Iterator[object]:
+    if isinstance(node, pytest.Collector):
+        for child in node.collect():
+            yield from _probe_ids(child)
+    else:
+        yield from (getattr(mark.args[0], "id", mark.args[0]) for mark in node.iter_markers("probe") if mark.args)
+
+
+def is_outside(root: pytest.Session, selection: Selection, probe: str, in_doubt: bool) -> bool:
+    """Whether the probe is in a file that the selection kept pytest from collecting. They are collected to see."""
+    config, doubt = root.config, False
     by_path = Selection(probes=selection.probes and [], paths=selection.paths, ignored=selection.ignored)
-    quoted = re.compile(b"[\"']" + re.escape(probe.encode(errors="replace")) + b"[\"']")
-    for file in python_files(config, config.rootpath, is_built_in):
-        if not includes(by_path, probe, "", [], from_root(config, file)):
-            text = file.read_bytes()
-            if quoted.search(text) or _COMPUTED_ID.search(text):
+    if by_path == Selection():
+        return False
+    files = [f for f in own_test_files(config, root.path) if not includes(by_path, probe, "", [], from_root(config, f))]
+    for file in sorted(files, key=lambda file: not may_hold_probes(config, file)):  # to import as few as it can
+        try:
+            if probe in _probe_ids(pytest.Module.from_parent(root, path=file)):
                 return True
-    return False
+        except (Exception, SystemExit, pytest.skip.Exception, pytest.fail.Exception):
+            doubt = doubt or may_hold_probes(config, file)
+    return doubt and in_doubt

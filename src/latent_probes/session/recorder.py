@@ -15,6 +15,7 @@ from latent_probes.numerics.distances import Array
 from latent_probes.probe import Probe, built_in_probes
 from latent_probes.results.records import ProbeResult, SearchResult
 from latent_probes.runner.catalogue import RESERVED
+from latent_probes.session.question import Unmet
 from latent_probes.session.state import PROBE_TEST, ProbeSession
 from latent_probes.stimuli.sampler import Sampler
 
@@ -85,4 +86,6 @@ class Recorder:
             result.markers, result.test = sorted(marked.union(result.markers)), self._item.nodeid.partition("[")[0]
         if with_search and probe.search is not None and self._run.is_searched(name):
             self._run.search(probe, name, found)
+        if self._test.probe and result.verdict != "pass":  # a probe that is named by its id asks no question
+            return result.model_copy(update={"verdict": Unmet(result.verdict)})
         return result

@@ -40,7 +40,7 @@ class Reporter:
             )
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        if report.failed and self.session.config.option.probe_suite:  # here every file holds probes
+        if report.failed and self.session.config.option.probe_suite:  # of a file that may hold probes
             absorb(self._found, Findings(failed_tests=[FailedTest(test=report.nodeid)]))
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
@@ -89,7 +89,7 @@ class Reporter:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter, exitstatus: int) -> None:
-        width, option = terminalreporter._tw.fullwidth, self.session.config.option
+        width, option = self.session.config.get_terminal_writer().fullwidth, self.session.config.option
         if self._results:
             terminalreporter.section("bias matrix")
             ending = terminal.wrapped(self._trouble, width) or [f"Report: {self.settings.report / 'index.html'}"]

@@ -8,9 +8,7 @@ from typing import Any
 import pytest
 
 from latent_probes.session.names import SESSION_FIXTURE
-
-#: For each fixture's name, its definitions that a test can see. The last one is used.
-Definitions = Mapping[str, Sequence[Any]]
+from latent_probes.session.pytest_internals import argument_names, direct_fixtures, fixture_definitions
 
 
 def is_ours(definitions: Sequence[Any], fixture: str) -> bool:
@@ -24,10 +22,10 @@ def is_ours(definitions: Sequence[Any], fixture: str) -> bool:
 
 
 def gets_ours(test: pytest.Function, fixture: str) -> bool:
-    return is_ours(test._fixtureinfo.name2fixturedefs.get(fixture, ()), fixture)
+    return is_ours(fixture_definitions(test).get(fixture, ()), fixture)
 
 
-def _with_dependencies(definitions: Definitions, fixtures: Iterable[str]) -> set[str]:
+def _with_dependencies(definitions: Mapping[str, Sequence[Any]], fixtures: Iterable[str]) -> set[str]:
     found, waiting = set(), list(fixtures)
     while waiting:
         if (name := waiting.pop()) not in found:
@@ -41,10 +39,9 @@ def drop_autouse_of_shadowing(metafunc: pytest.Metafunc, our_names: Iterable[str
 
     The test's module defines ours last, so they would be handed ours instead.
     """
-    info = metafunc.definition._fixtureinfo
-    definitions = info.name2fixturedefs
+    definitions = fixture_definitions(test := metafunc.definition)
     theirs = {name for name in our_names if name in definitions and not is_ours(definitions[name][:-1], name)}
     if theirs:
-        harmless = [name for name in info.initialnames if not _with_dependencies(definitions, [name]) & theirs]
-        kept = _with_dependencies(definitions, [*info.argnames, *harmless])
+        harmless = [name for name in direct_fixtures(test) if not _with_dependencies(definitions, [name]) & theirs]
+        kept = _with_dependencies(definitions, [*argument_names(test), *harmless])
         metafunc.fixturenames[:] = [name for name in metafunc.fixturenames if name in kept]

@@ -9,19 +9,17 @@ from functools import partial
 from typing import Any, TextIO, cast
 
 import pytest
-from packaging.version import Version
 
 from latent_probes.common import progress
-from latent_probes.encoders.devices import library_version
 from latent_probes.errors import ProbeError
 from latent_probes.options.declarations import OPTIONS
 from latent_probes.options.given import RawOptions
-from latent_probes.options.settings import Settings, settings_from
+from latent_probes.options.settings import settings_from
 from latent_probes.runner.block_columns import add_block_columns
 from latent_probes.runner.runner import Runner
 from latent_probes.session.collection import Collector
 from latent_probes.session.ini import ini_value, require_known_keys
-from latent_probes.session.names import PAYLOAD, REPORTER
+from latent_probes.session.names import REPORTER
 from latent_probes.session.outcomes import Outcomes
 from latent_probes.session.reporting import Reporter
 from latent_probes.session.state import ProbeSession
@@ -63,7 +61,7 @@ def session_of(config: pytest.Config) -> ProbeSession:
     session = config.stash[_SESSION] = ProbeSession(config)
     try:
         if hasattr(config, "workerinput"):
-            session.run = _worker_run(config, config.workerinput)
+            session.run = _worker_run(config)
             add_block_columns(session.run.lineup)
         else:
             _lead(session)
@@ -90,25 +88,14 @@ def _lead(session: ProbeSession) -> None:
     if config.pluginmanager.has_plugin("dsession"):
         from latent_probes.session.workers import Controller
 
-        version = library_version("pytest-xdist") or "0"
-        can_group = Version(version) >= Version("3.9")
-        if not can_group:
-            reporter.notes.append(
-                f"pytest-xdist {version} cannot keep an encoder's tests on one worker, so each worker may have "
-                "loaded each model. Run: pip install 'pytest-xdist>=3.9'"
-            )
-        config.pluginmanager.register(Controller(session, can_group), "latent-probes-workers")
+        config.pluginmanager.register(Controller(session, reporter.notes), "latent-probes-workers")
 
 
-def _worker_run(config: pytest.Config, given: dict[str, Any]) -> Runner:
-    """`place` is the worker's index among those on its machine, and `of` is their number."""
-    sent = given.get(PAYLOAD)
-    if sent is None:
-        settings, place, of = (settings_from(raw_options(config)), int(given["workerid"][2:]), given["workercount"])
-    else:
-        settings, place, of = Settings.model_validate_json(sent["settings"]), sent["place"], sent["of"]
-        config.option.loadgroup = config.option.loadgroup or sent["grouped"]
+def _worker_run(config: pytest.Config) -> Runner:
+    from latent_probes.session.workers import briefing
+
+    settings, place, of = briefing(config)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     threads = max(1, cores // of)
     os.environ.setdefault("OMP_NUM_THREADS", str(threads))  # for a py: model, which imports torch itself
-    return Runner(settings, worker=place, threads=threads)
+    return Runner(settings or settings_from(raw_options(config)), worker=place, threads=threads)

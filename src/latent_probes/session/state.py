@@ -62,6 +62,8 @@ class ProbeSession:
         self.config = config
         self.fault: str | None = None
         self.schedule: Schedule | None = None
+        #: The test files that could not be imported, and show no sign of a probe.
+        self.uncollected: list[str] = []
 
     @cached_property
     def catalogue(self) -> Catalogue:

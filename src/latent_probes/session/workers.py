@@ -1,4 +1,4 @@
-"""The controller's side of pytest-xdist."""
+"""pytest-xdist, and the only module that uses its private names."""
 
 from __future__ import annotations
 
@@ -6,8 +6,11 @@ from collections import Counter
 from typing import Any
 
 import pytest
+from packaging.version import Version
 from xdist.scheduler import LoadGroupScheduling
 
+from latent_probes.encoders.devices import library_version
+from latent_probes.options.settings import Settings
 from latent_probes.session.collection import GROUP_PREFIX
 from latent_probes.session.names import PAYLOAD
 from latent_probes.session.state import ProbeSession
@@ -20,6 +23,8 @@ class ByEncoder(LoadGroupScheduling):  # type: ignore[misc]
     """
 
     def remove_node(self, node: Any) -> str | None:
+        if not all(hasattr(self, name) for name in ("assigned_work", "workqueue", "_reschedule")):
+            return super().remove_node(node)
         unfinished = [(scope, unit) for scope, unit in self.assigned_work[node].items() if not all(unit.values())]
         if not unfinished or not unfinished[0][0].startswith(GROUP_PREFIX):
             return super().remove_node(node)
@@ -36,8 +41,13 @@ def _host(spec: Any) -> str:
 
 
 class Controller:
-    def __init__(self, session: ProbeSession, can_group: bool) -> None:
-        self.session = session
+    def __init__(self, session: ProbeSession, notes: list[str]) -> None:
+        self.session, version = session, library_version("pytest-xdist") or "0"
+        if not (can_group := Version(version) >= Version("3.9")):
+            notes.append(
+                f"pytest-xdist {version} cannot keep an encoder's tests on one worker, so each worker may have "
+                "loaded each model. Run: pip install 'pytest-xdist>=3.9'"
+            )
         self.grouped = can_group and session.config.getoption("dist") in ("load", "loadgroup")
         self._places: dict[str, tuple[str, int]] = {}
         self._hosts: Counter[str] = Counter()
@@ -63,3 +73,11 @@ class Controller:
 
     def pytest_xdist_make_scheduler(self, config: pytest.Config, log: Any) -> Any:
         return ByEncoder(config, log) if self.grouped else None
+
+
+def briefing(config: Any) -> tuple[Settings | None, int, int]:
+    """In a worker: the controller's settings, the worker's index among those on its machine, and their number."""
+    if (sent := config.workerinput.get(PAYLOAD)) is None:
+        return None, int(config.workerinput["workerid"][2:]), config.workerinput["workercount"]
+    config.option.loadgroup = getattr(config.option, "loadgroup", False) or sent["grouped"]
+    return Settings.model_validate_json(sent["settings"]), sent["place"], sent["of"]
