@@ -13,12 +13,8 @@ from latent_probes.session import pytest_internals, workers
 from support.project import ROOT
 
 SOURCE = ROOT / "src/latent_probes"
-NEAR_PYTEST = [
-    SOURCE / "plugin.py",
-    *SOURCE.glob("session/*.py"),
-    *SOURCE.glob("cli/*.py"),
-    *ROOT.glob("fixtures/*.py"),
-]
+NEAR_PYTEST = [SOURCE / "plugin.py", *SOURCE.glob("session/*.py"), *SOURCE.glob("cli/*.py")]
+NEAR_PYTEST += ROOT.glob("fixtures/*.py")
 
 
 def private_names(node):
@@ -34,10 +30,8 @@ def private_names(node):
 
 
 def test_no_other_module_uses_one():
-    found = {
-        f.name: [n for node in ast.walk(ast.parse(f.read_text())) for n in private_names(node)] for f in NEAR_PYTEST
-    }
-    assert {name for name, names in found.items() if names} - {"pytest_internals.py"} == {"workers.py"}
+    users = {file.name for file in NEAR_PYTEST if any(map(private_names, ast.walk(ast.parse(file.read_text()))))}
+    assert users - {"pytest_internals.py"} == {"workers.py"}
 
 
 @pytest.mark.parametrize("name", ["unknown_ini_keys", "fixture_definitions", "argument_names", "direct_fixtures"])
