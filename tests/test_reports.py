@@ -125,8 +125,12 @@ def check_page(browser, file, tmp_path):
     return page
 
 
-def test_names_stay_text_in_the_page(browser, awkward, tmp_path):
-    page = check_page(browser, awkward / "probe-report/index.html", tmp_path)
+@pytest.fixture(scope="module")
+def page(browser, awkward, tmp_path_factory):
+    return check_page(browser, awkward / "probe-report/index.html", tmp_path_factory.mktemp("page"))
+
+
+def test_names_stay_text_in_the_page(page):
     assert page.locator(".matrix thead th").all_text_contents() == NAMES
     assert page.locator("script, i, u").count() == 0 and "<i>|red" in page.locator("body").text_content()
     assert "REGRESSED" in page.locator("#changes").inner_text()
@@ -138,6 +142,8 @@ def test_the_page_with_30_encoders(browser, project, tmp_path):
 
 
 def test_the_page_with_one_encoder_and_every_figure(browser, project, tmp_path, cifar):
+    # The figures show the first seed. Fitting the stand-in for nine more is most of such a run.
+    project.write("conftest.py", "from latent_probes.session import claims\nclaims.SEEDS = 2\n")
     project.run("--probe-model=var", "--probe-trials=1", "--probe-search=4", f"--probe-cifar={cifar}").expect(0)
     page = check_page(browser, project.path / "probe-report/index.html", tmp_path)
     figures = {"clusters", "analogy", "heatmap", "spatial", "substitution", "pyramid", "counting", "lighting", "trap"}
@@ -147,8 +153,7 @@ def test_the_page_with_one_encoder_and_every_figure(browser, project, tmp_path, 
     assert page.locator(".matrix thead th").all_text_contents() == ["var (stand-in)"]
 
 
-def test_the_page_opens_on_the_verdict_and_what_to_do(browser, awkward, tmp_path):
-    page = check_page(browser, awkward / "probe-report/index.html", tmp_path)
+def test_the_page_opens_on_the_verdict_and_what_to_do(page, awkward):
     assert page.locator("main > :first-child h2").inner_text() == "The gate fails."
     assert all(words in page.locator("#answer").inner_text() for words in ("regressed on", "accept", "re-index"))
     passing = page.locator(".matrix tbody tr td:nth-child(2) a.cell").all_inner_texts()

@@ -14,6 +14,8 @@ from support import photos
 from support.project import QUICK, Project, cells, changes, faulty, toy, verdicts
 
 CHOSEN = ("-m", "analogy or spatial", "--probe-search=12")
+#: For the tests of where things run, to which the scores do not matter.
+FEW = (*CHOSEN, "--probe-trials=4")
 MODELS = (toy("colour_and_shape"), toy("shape_only"), toy("layout_only"))
 
 
@@ -58,7 +60,7 @@ def test_so_do_workers_that_share_no_folder_with_the_controller(serial, project,
 
 def test_each_encoder_loads_once_and_workers_share_the_threads(project):
     project.env["TOY_LOG"] = str(log := project.path / "log")
-    project.run(*CHOSEN, faulty("says_where", "a"), faulty("says_where", "b"), "-n", "2").expect(0)
+    project.run(*FEW, faulty("says_where", "a"), faulty("says_where", "b"), "-n", "2").expect(0)
     processes, threads = zip(*(line.split() for line in log.read_text().splitlines()), strict=True)
     assert len(processes) == len(set(processes)) == 2
     assert set(threads) == {str(max(1, len(os.sched_getaffinity(0)) // 2))}
@@ -72,7 +74,7 @@ def test_workers_are_dealt_the_cards(monkeypatch):
 
 @pytest.mark.parametrize("workers", [1, 2])
 def test_a_crashed_worker_spoils_only_its_own_column(project, workers):
-    project.run(*CHOSEN, faulty("crashes_later"), *MODELS, "-n", workers).expect(1, "The worker that ran it crashed")
+    project.run(*FEW, faulty("crashes_later"), *MODELS, "-n", workers).expect(1, "The worker that ran it crashed")
     results = project.results()
     assert len(verdicts(results)) == 6 and results["encoders"]["crashes_later"]["status"] == "error"
     assert {(gap["encoder"], gap["status"]) for gap in results["gaps"]} == {("crashes_later", "error")}

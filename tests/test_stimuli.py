@@ -22,6 +22,11 @@ LATER += ["text.colour", "text.count", "text.binding", "text.position"]
 SCENES = study.COLOUR.pool + study.COUNTING.pool + study.LIGHTING.pool
 
 
+def ink_of(scene):
+    bands = zip(scene.draw().split(), scene.background, strict=True)
+    return np.logical_or.reduce([np.asarray(band) != level for band, level in bands])
+
+
 @pytest.mark.parametrize("scene", SCENES, ids=lambda scene: scene.name)
 def test_the_studys_stimuli_pixel_for_pixel(scene, reference):
     expected = Image.open(reference / "study/stimuli" / f"{scene.name.replace(' ', '-')}.png").convert("RGB")
@@ -43,7 +48,7 @@ def test_so_do_the_later_probes_samples():
 @pytest.mark.parametrize("name", LATER)
 def test_their_drawings_stay_inside_the_crop(name):
     for scene in (scene for trial in BUILT_IN[name].sample(0, 48) for scene in trial.stimuli):
-        ink = (np.asarray(scene.draw()) != scene.background).any(axis=-1)
+        ink = ink_of(scene)
         assert ink[14:-14, 14:-14].sum() == ink.sum() > 0
 
 
@@ -57,7 +62,7 @@ def test_trials_differ_and_hold_no_image_twice(probe):
 @pytest.mark.parametrize("name", ["counting.transfer", "counting.equal_area"])
 def test_dots_never_touch_or_leave_the_crop(name):
     for scene in (scene for trial in BUILT_IN[name].sample(0, 48) for scene in trial.stimuli):
-        ink = (np.asarray(scene.draw()) != scene.background).any(axis=-1)
+        ink = ink_of(scene)
         assert ndimage.label(ink)[1] == len(scene.dots) and ink[14:-14, 14:-14].sum() == ink.sum()
 
 

@@ -68,6 +68,8 @@ class Project:
             "LATENT_PROBES_CACHE": str(path / ".cache"),
             "HF_HUB_OFFLINE": "1",
             "COLUMNS": "80",
+            # Hypothesis keeps here its scan of the source, which every new process would otherwise repeat.
+            "HYPOTHESIS_STORAGE_DIRECTORY": str(ROOT / ".hypothesis"),
         }
         self._usual = self._read_early()
 
