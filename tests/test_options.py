@@ -51,7 +51,7 @@ SAMPLES = {
     "show_photos": (True, True, "maybe"),
     "baseline": (str(BASELINE), BASELINE, "missing.json"),
     "against": ("one", "one", "nobody"),
-    "require": (["a.b", "c.d=0.5"], {"a.b": 0.75, "c.d": 0.5}, ["a.b=2"]),
+    "require": (["a.b", "c.d=0.5"], {"a.b": None, "c.d": 0.5}, ["a.b=2"]),
     "tolerance": ([0.1, "a.b=0.2", "a.b:map=0.3"], {"": 0.1, "a.b": 0.2, "a.b:map": 0.3}, ["wide"]),
     "direction": (["a.b=lower"], {"a.b": "lower"}, ["up"]),
     "allow_undecided": (True, True, "maybe"),
@@ -236,7 +236,7 @@ def test_flags_replace_or_add_and_paths_start_where_they_are_written(tmp_path, m
     monkeypatch.setenv("LATENT_PROBES_CIFAR", "cifar")
     settings = through_pytest(["--probe-model=b=pixels", "--probe-seed=0", "--probe-require=c.d=0.5"])
     assert (held(settings, "model"), settings.seed, settings.policy.insisted) == (["b"], 0, ["c.d"])
-    assert settings.policy.required == {"a.b": 0.75, "c.d": 0.5}
+    assert settings.policy.required == {"a.b": None, "c.d": 0.5}
     assert (settings.report, settings.cifar) == (tmp_path / "out", tmp_path / "given/cifar")
 
 

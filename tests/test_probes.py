@@ -6,9 +6,6 @@ from latent_probes import ProbeError, Tokenizer, evaluate
 from latent_probes.encoders.base import Encoder
 from latent_probes.numerics.tokens import TokenSet
 from latent_probes.probe import built_in_probes
-from latent_probes.runner.evidence import Evidence
-from latent_probes.runner.scoring import score
-from latent_probes.runner.stopping import Stopping
 from support import toys
 
 BUILT_IN = built_in_probes()
@@ -87,10 +84,9 @@ class UncheckedTokenizer(Tokenizer):
 def test_noise_and_constants_pass_nothing(toy, trials):
     tokenizer = hasattr(toy(), "tokens")
     encoder = (UncheckedTokenizer if tokenizer else Unchecked)(toy())
-    for probe in BUILT_IN.values():
-        if (tokenizer or probe.id != "substitution.local") and not probe.id.startswith("text."):
-            result = score(probe, encoder, "toy", seed=0, stopping=Stopping(trials, trials), evidence=Evidence({}))
-            assert result.verdict != "pass", probe.id
+    probes = [name for name in BUILT_IN if (tokenizer or name != "substitution.local") and not name.startswith("text.")]
+    results = evaluate(encoder, probes=probes, trials=trials, search=0).results
+    assert sorted(result.probe for result in results if result.verdict != "pass") == probes
 
 
 @pytest.mark.parametrize("toy", [toys.constant, toys.constant_tokenizer])

@@ -103,7 +103,7 @@ class GateOptions:
         "NAME", "Gate the run's other encoders against this one, with no baseline file")]
     require: Annotated[dict[str, float | None], Option(
         "PROBE[=RATE]", "Fail unless the probe's interval is above RATE",
-        _requirement, otherwise="RATE is 0.75", many="adding", gather=dict)]
+        _requirement, otherwise="The probe's own bar", many="adding", gather=dict)]
     tolerance: Annotated[dict[str, float], Option(
         "[PROBE[:FIGURE]=]X", "The largest change that still passes, for every probe, one probe or one of its figures",
         keyed(fraction), otherwise="0.02", many="adding", gather=dict)]
