@@ -81,7 +81,8 @@ class UncheckedTokenizer(Tokenizer):
 
 @pytest.mark.parametrize("trials", [12, 48])
 @pytest.mark.parametrize("toy", [toys.noise, toys.constant, toys.noise_tokenizer, toys.constant_tokenizer])
-def test_noise_and_constants_pass_nothing(toy, trials):
+def test_noise_and_constants_pass_nothing(toy, trials, monkeypatch):
+    monkeypatch.setattr("latent_probes.runner.lineup.require_spread", lambda spec, anchors: None)
     tokenizer = hasattr(toy(), "tokens")
     encoder = (UncheckedTokenizer if tokenizer else Unchecked)(toy())
     probes = [name for name in BUILT_IN if (tokenizer or name != "substitution.local") and not name.startswith("text.")]

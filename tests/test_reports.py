@@ -81,7 +81,10 @@ def test_every_released_format_opens_whole(file, project):
             return all(key in new and within(value, new[key]) for key, value in old.items())
         return len(old) == len(new) and all(map(within, old, new)) if isinstance(old, list) else old == new
 
-    assert within(json.loads(file.read_text()), json.loads(to_json(read_results(file))))
+    saved = json.loads(file.read_text())
+    if saved.get("gate") is None:  # a baseline holds no verdict, and is given one as it opens
+        saved.pop("gate", None)
+    assert within(saved, json.loads(to_json(read_results(file))))
     project.cli("report", file).expect(0)
     project.cli("compare", file, file, "--probe-allow-undecided").expect(0, "unchanged")
 
