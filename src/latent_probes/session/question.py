@@ -43,6 +43,8 @@ def _asserts_it_alone(frame: FrameType) -> bool:
     match conditions[0]:
         case ast.Compare(_, [ast.In()], [ast.Tuple([_]) | ast.List([_]) | ast.Set([ast.Constant("pass")])]):
             return _step(frame) == "CONTAINS_OP"
+        case ast.Compare(_, [ast.Eq()]) if _step(frame) == "COMPARE_OP":  # from Python 3.13 that step does the asking
+            return True
         case ast.Compare(_, [_, _, *_]):
             return False
     return "JUMP_" in _step(frame) or _step(frame) == "TO_BOOL"  # not a call such as any(), which may join it to others
