@@ -29,7 +29,7 @@ def layout(rng, photos, classes, largest_group=1, split=False, sites=0):
 def alarms(rng, labels, columns, noise, shared, checkpoints):
     """For each ordered pair of checkpoints: whether it is regressed, whether it fails at all, and whether it is ranked.
 
-    `shared` is the part of each photo's error that all checkpoints make. A group's photos have half of theirs in common.
+    `shared` is the part of each photo's error that all checkpoints make. A group's photos share half of theirs.
     """
 
     def errors():
