@@ -30,13 +30,20 @@ class Standing:
     results: list[ProbeResult]
 
 
+def _leads(results: Results) -> list[Lead]:
+    """The file of an earlier release may also rank margins and controls."""
+    rivals = {(result.probe, result.encoder) for result in results.ranked()}
+    by_figures = [lead for lead in results.ranking if lead.by != "margin"]
+    return [lead for lead in by_figures if {(lead.probe, lead.better), (lead.probe, lead.worse)} <= rivals]
+
+
 def standings(results: Results) -> list[Standing]:
-    ranked = results.ranked()
+    ranked, every = results.ranked(), _leads(results)
     found = []
     for probe in sorted({result.probe for result in ranked}):
         best_first = sorted((r for r in ranked if r.probe == probe), key=lambda r: [-f.value for f in r.figures[:2]])
         names = [result.encoder for result in best_first]
-        leads = [lead for lead in results.ranking if lead.probe == probe and {lead.better, lead.worse} <= set(names)]
+        leads = [lead for lead in every if lead.probe == probe]
         leads.sort(key=lambda lead: (names.index(lead.better), names.index(lead.worse)))
         apart = {frozenset((lead.better, lead.worse)) for lead in leads}
         strangers = [(a.encoder, b.encoder) for a, b in combinations(best_first, 2) if not a.shares_photos_with(b)]
@@ -76,14 +83,14 @@ def lines(results: Results, standing: Standing, most: int = 10) -> list[str]:
 
 def _edge(results: Results, better: str, worse: str) -> str:
     """The probes on which one encoder leads another, with the leads in score first."""
-    leads = [lead for lead in results.ranking if (lead.better, lead.worse) == (better, worse)]
+    leads = [lead for lead in _leads(results) if (lead.better, lead.worse) == (better, worse)]
     leads.sort(key=lambda lead: (lead.by != "score", -lead.difference))
     return listed((lead.probe for lead in leads), 3)
 
 
 def _unbeaten(results: Results, names: list[str]) -> list[str]:
     """Those that no other leads on more probes than it trails on."""
-    wins = Counter((lead.better, lead.worse) for lead in results.ranking)
+    wins = Counter((lead.better, lead.worse) for lead in _leads(results))
     return [name for name in names if all(wins[other, name] <= wins[name, other] for other in names)]
 
 
@@ -116,7 +123,7 @@ def _headline(results: Results, found: list[Standing], top: list[str]) -> list[s
             "No encoder is ahead overall.",
             f"{labels[0]} wins the most probes, but {results.label(other)} has the higher figures in the plain search.",
         ]
-    if any(lead.worse == top[0] for lead in results.ranking):
+    if any(lead.worse == top[0] for lead in _leads(results)):
         return [f"{labels[0]} leads overall, but not on every probe."]
     return [f"{labels[0]} leads.", "No other encoder is shown to beat it on any probe."]
 
@@ -126,8 +133,12 @@ def summary(results: Results) -> list[str]:
     found = standings(results)
     if strangers := list(dict.fromkeys(pair for standing in found for pair in standing.strangers)):
         said = [f"{_pairs(results, strangers[:1])} ran on different photos, so they are not ranked on those."]
-        return [*said, "To compare them, run them on the same photos.", *_choices(results, found, [])]
-    if not found or not results.ranking:
+        return [
+            *said,
+            "To compare them, run them on the same photos, with the same options.",
+            *_choices(results, found, []),
+        ]
+    if not found or not _leads(results):
         return _tie(found) if found else []
     top = _unbeaten(results, list(dict.fromkeys(r.encoder for standing in found for r in standing.results)))
     return _headline(results, found, top) + _choices(results, found, top)

@@ -129,3 +129,11 @@ def test_pairs_are_found_again_too(tmp_path):
     photos.pairs(tmp_path, 22), rename(tmp_path)
     results = evaluate(toys.thumbnails(), baseline=baseline, **asked)
     assert results.passed and list(results.new_photos()) == [4] and results.metrics() == baseline.metrics()
+
+
+def test_the_names_in_a_baseline_do_not_reach_a_run_that_hides_them(tmp_path):
+    photos.classes(tmp_path, 16)
+    asked = {"photos": tmp_path, "probes": PROBES[:2]}
+    baseline = evaluate(toys.thumbnails(), show_photos=True, **asked)
+    assert "secret" in baseline.model_dump_json()
+    assert "secret" not in evaluate(toys.thumbnails(), baseline=baseline, **asked).model_dump_json()

@@ -103,7 +103,11 @@ for statement in sys.argv[1:]:
 """
 
 
-@pytest.mark.parametrize("imports", [IMPORTS, LATER_IMPORTS], ids=["0.1.0", "0.2.0"])
+#: What has been documented since.
+NEWEST_IMPORTS = {"latent_probes": "Source", "latent_probes.measures": "Answers Figure GalleryMeasure Searcher"}
+
+
+@pytest.mark.parametrize("imports", [IMPORTS, LATER_IMPORTS, NEWEST_IMPORTS], ids=["0.1.0", "0.2.0", "0.3.0"])
 def test_imports(imports, project):
     statements = [f"from {module} import {', '.join(names.split())}" for module, names in imports.items()]
     project.python("-c", EACH_AFRESH, *statements).expect(0)

@@ -12,7 +12,7 @@ from latent_probes.gate.drift import drift, require_comparable, same_weights
 from latent_probes.gate.policy import Policy
 from latent_probes.gate.references import own_references
 from latent_probes.gate.verdict import conclude, nothing_compared, row_reasons
-from latent_probes.results.baseline import as_baseline, counterpart, require_same_sample
+from latent_probes.results.baseline import counterpart, for_the_record, require_same_sample
 from latent_probes.results.model import Results
 from latent_probes.results.records import Comparison, Findings, Gap, ProbeResult
 
@@ -139,7 +139,7 @@ def judge(results: Results, baseline: Results | None, policy: Policy) -> Results
     run.encoders_missing = [name for name in absent if name not in (run.encoders_left_out or [])]
     run.has_baseline, run.against = baseline is not None, policy.against if case.chosen else None
     run.policy = policy.model_dump()
-    results.baseline = as_baseline(baseline) if baseline else None
+    results.baseline = for_the_record(baseline) if baseline else None
     run.goal = policy.goal if any(probe == policy.goal for probe, _ in case.planned) else None
     return conclude(results)
 

@@ -65,7 +65,7 @@ def counterpart(baseline: Results, name: str, block: Block | None = None) -> str
     return match if match in baseline.encoders else None
 
 
-def as_baseline(results: Results, only: Sequence[str] = ()) -> Results:
+def _slim(results: Results, only: Sequence[str]) -> Results:
     """Without pictures, or anything else that would change from one run of the same weights to the next."""
     no_evidence: dict[str, object] = {"example": None, "counterexample": None, "misses": [], "required": None}
     no_evidence["new_photos"] = 0
@@ -80,6 +80,14 @@ def as_baseline(results: Results, only: Sequence[str] = ()) -> Results:
         results=[r.model_copy(update=no_evidence) for r in results.results if not only or r.probe in only],
         photo_sets=results.photo_sets,
     )
+
+
+def for_the_record(baseline: Results) -> Results:
+    """The copy that judged results keep. A trial's label may hold a file's name, which this run may not show."""
+    copy = _slim(baseline, ())
+    for result in copy.results:
+        result.trials = [trial.model_copy(update={"label": ""}) for trial in result.trials]
+    return copy
 
 
 def _rename(baseline: Results, model: str) -> None:
@@ -117,8 +125,8 @@ def accept(results: Results, old: Results | None, only: Sequence[str] = (), *, a
     for probe in only:
         if probe not in probes:
             raise ProbeError(f"The results have no probe {probe!r}.{did_you_mean(probe, probes)} See --only.")
-    new, notes = as_baseline(results, only), []
-    old = as_baseline(old) if old else new.model_copy(update={"encoders": {}, "results": []})
+    new, notes = _slim(results, only), []
+    old = _slim(old, ()) if old else new.model_copy(update={"encoders": {}, "results": []})
     try:
         require_same_sample(old.run, new.run.seed, new.run.sampler)
     except IncomparableError as error:
