@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import base64
+from functools import cache
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from latent_probes.reports import abilities, answer, depth, gate_advice, head_to_head, photos, wording
 from latent_probes.reports.figure_set import CAPTIONS, MOST_ENCODERS, PLOTS
@@ -16,7 +17,9 @@ from latent_probes.results.model import Results
 _SIGNS = {"good": "✓", "steady": "=", "bad": "✗", "open": "?", "broken": "!"}
 
 
-def render(results: Results, figures: dict[str, bytes]) -> str:
+@cache
+def _page() -> Template:
+    """Compiling it takes longer than filling it."""
     environment = Environment(
         loader=PackageLoader("latent_probes.reports", "templates"),
         autoescape=True,
@@ -24,11 +27,15 @@ def render(results: Results, figures: dict[str, bytes]) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    return environment.get_template("index.html")
+
+
+def render(results: Results, figures: dict[str, bytes]) -> str:
     parts = sections(results)
     examples = [r.example for r in results.results] + [s.counterexample for s in results.searches]
     examples += photos.examples(results)
     shown = dict.fromkeys(panel.picture for example in examples if example for panel in example.panels)
-    return environment.get_template("index.html").render(
+    return _page().render(
         results=results,
         sections=parts,
         probe_rows=parts[0].rows if parts and parts[0].title == "Probes" else {},

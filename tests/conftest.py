@@ -1,7 +1,16 @@
+import gc
+
 import pytest
 
 from support import needs
 from support.project import Project
+
+
+@pytest.fixture(autouse=True, scope="module")
+def frozen_libraries():
+    """A run collects garbage as it frees a model, and would walk through every library that is loaded."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -7,6 +7,7 @@ import torch
 from latent_probes import ProbeError, evaluate, load, read_results
 from support import tiny, toys
 from support.project import cells
+from support.running import run_here
 
 PROBES = ["analogy.colour", "heatmap.confined"]
 
@@ -18,7 +19,9 @@ def states():
 def test_a_model_in_memory_gets_a_runs_results_and_is_left_as_it_was(project):
     model = tiny.build("vit").train()
     model.vit.embeddings.eval()
-    project.run("-m", "analogy or heatmap", f"--probe-model=model={tiny.save(model, project.path / 'm')}").expect(0)
+    run_here(project, "-m", "analogy or heatmap", f"--probe-model=model={tiny.save(model, project.path / 'm')}").expect(
+        0
+    )
     modes, before = [module.training for module in model.modules()], states()
     weights = {key: tensor.clone() for key, tensor in model.state_dict().items()}
 

@@ -6,8 +6,9 @@ from latent_probes.assertions import assert_distances, assert_retrieves
 from latent_probes.experiments import Answer
 from latent_probes.probe import built_in_claims
 from support import tiny
-from support.hub import mock_hub
+from support.hub import hub, mock_hub  # noqa: F401
 from support.project import Project, toy
+from support.running import run_here
 
 CLAIMS = built_in_claims()
 
@@ -65,16 +66,15 @@ def test_claims_as_asks_a_checkpoint_for_retrievals_only(project):
     project.run(*arguments, toy("shape_only")).expect(1, "expected 'blue square'. Similarities: yellow circle")
 
 
-def test_other_weights_under_a_line_up_name_are_a_surprise(project, tmp_path):
-    served = {"facebook/dinov2-base": tiny.save(tiny.build("dinov2"), tmp_path / "dinov2")}
-    with mock_hub(project, served):
-        project.run("-m", "study and counting", "--probe-model=dinov2").expect(1, "SURPRISE")
+def test_other_weights_under_a_line_up_name_are_a_surprise(project, tmp_path, hub):  # noqa: F811
+    hub.repositories["facebook/dinov2-base"] = tiny.save(tiny.build("dinov2"), tmp_path / "dinov2")
+    run_here(project, "-m", "study and counting", "--probe-model=dinov2").expect(1, "SURPRISE")
     assert project.results()["claims"][0]["status"] == "refuted"
 
 
-def test_clips_claims_run_on_its_architecture_and_record_three_readouts(project, tmp_path, cifar):
-    with mock_hub(project, {"openai/clip-vit-base-patch32": tiny.save(tiny.build("clip"), tmp_path / "clip")}):
-        project.run("-m", "study and not clusters", "--probe-model=clip", f"--probe-cifar={cifar}")
+def test_clips_claims_run_on_its_architecture_and_record_three_readouts(project, tmp_path, cifar, hub):  # noqa: F811
+    hub.repositories["openai/clip-vit-base-patch32"] = tiny.save(tiny.build("clip"), tmp_path / "clip")
+    run_here(project, "-m", "study and not clusters", "--probe-model=clip", f"--probe-cifar={cifar}")
     claims = by_id(project.results()["claims"])
     assert len(claims) == 5 and all(claim["measured"] for claim in claims.values())
     assert claims["analogy.clip"]["readouts"].keys() == {"cls", "pooled", "projected"}

@@ -8,6 +8,7 @@ import torch
 
 from support import tiny
 from support.project import QUICK, Project, changes, faulty, toy
+from support.running import run_here
 
 GOOD, BAD = toy("colour_and_shape", "model"), toy("shape_only", "model")
 TWO = ("-m", "analogy or spatial", "--probe-search=0")
@@ -162,7 +163,7 @@ def test_a_sweep_takes_steps_in_natural_order_and_names_the_first_to_regress(pro
         filters.copy_(filters.mean(dim=1, keepdim=True).expand_as(filters))
     for step in (100, 200):
         tiny.save(model, project.path / f"run/step-{step}")
-    project.run("-m", "hue", "--probe-model=run/step-*").expect(1, "hue.transfer first regressed at step-100")
+    run_here(project, "-m", "hue", "--probe-model=run/step-*").expect(1, "hue.transfer first regressed at step-100")
     results = project.results()
     assert results["sweeps"][0]["steps"] == ["step-9", "step-10", "step-100", "step-200"]
     assert changes(results)["hue.transfer", "step-10"] == "unchanged"

@@ -5,6 +5,7 @@ and gives whatever margin the case wants. So a regression can be planted on exac
 """
 
 import contextlib
+import gc
 import io
 import json
 import os
@@ -127,6 +128,7 @@ def case(seed):
 if __name__ == "__main__":
     top = Path.cwd()
     for seed in range(int(sys.argv[1]), int(sys.argv[2])):
+        gc.freeze()  # pytest collects garbage after every run
         (top / str(seed)).mkdir()
         os.chdir(top / str(seed))
         with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):

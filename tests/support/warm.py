@@ -5,21 +5,10 @@ import gc
 import sys
 import tempfile
 
-import jinja2
 import scipy.ndimage  # noqa: F401
 
 from latent_probes.cli import commands, main  # noqa: F401
 
-_compile, _compiled = jinja2.Environment.compile, {}
-
-
-def _compile_once(self, source, *arguments):
-    if (source, *arguments) not in _compiled:
-        _compiled[source, *arguments] = _compile(self, source, *arguments)
-    return _compiled[source, *arguments]
-
-
-jinja2.Environment.compile = _compile_once
 sys.dont_write_bytecode = False
 with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
     models = [f"--probe-model=py:support.toys:{name}" for name in ("shape_only", "colour_and_shape")]
