@@ -64,6 +64,8 @@ def _findings(results: Results) -> list[str]:
     """Which encoder leads, or what the only one can do."""
     measured = [name for name in abilities.standalone(results) if any(r.encoder == name for r in results.results)]
     rivals = [name for name in measured if not results.encoders[name].control]
+    if results.run.against and not results.passed:  # the gate has said which to keep
+        return []
     if len(rivals) > 1:
         return head_to_head.summary(results)
     if results.comparison or not measured:

@@ -23,12 +23,12 @@ def test_ndcg_is_one_file(project):
     numbered.saved(project.path / "data", LABELS)
     np.save(project.path / "good", GOOD), np.save(project.path / "bad", BAD)
     run = ["-m", "order", "--probe-photos=data", numbered.model("good"), numbered.model("bad"), "--probe-against=good"]
-    project.run(*run).expect(1, "bad regressed on order.ndcg (nDCG 1.00 to 0.", "good leads")
+    project.run(*run).expect(1, "bad regressed on order.ndcg (nDCG 1.00 to 0.")
     results = read_results(project.path / "probe-report/results.json")
     unit, others = BAD / np.linalg.norm(BAD, axis=1, keepdims=True), ~np.eye(50, dtype=bool)
     expected = ndcg_score((LABELS[:, None] == LABELS)[others].reshape(50, 49), (unit @ unit.T)[others].reshape(50, 49))
     assert results.metrics()["bad/order.ndcg"] == pytest.approx(expected, abs=1e-4)
-    assert [result.verdict for result in results.results] == ["pass", "fail"]
+    assert [result.verdict for result in results.results] == ["pass", "fail"] and results.ranking[0].better == "good"
     assert all("nDCG" in (project.path / "probe-report" / name).read_text() for name in ("index.html", "summary.md"))
     project.run(*run, "--probe-tolerance=order.ndcg:ndcg=0.9").expect(0, "small loss")
 

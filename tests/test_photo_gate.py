@@ -162,7 +162,9 @@ def test_against_gates_the_other_encoders_and_leaves_controls_for_scale():
     models = {"bad": looking_up(clusters(labels, 9)), "old": looking_up(clusters(labels, 0.5)), "raw": "pixels"}
     results = evaluate(models, photos=numbered.rows(labels), against="old", **SEARCH)
     assert [(c.encoder, c.against, c.change) for c in results.comparison] == [("bad", "old", "regressed")]
-    assert "Keep old" in said(results) and "photos.retrieval (of raw)" in results.gate.notes[0]
+    assert (
+        "Keep old" in said(results) and "Choose" not in said(results) and "are not gated: raw" in results.gate.notes[0]
+    )
     for options, phrase in [
         ({"against": "odl"}, "Did you mean 'old'"),
         ({"against": "old", "baseline": results}, "both set"),

@@ -99,9 +99,19 @@ def _cells(results: Results, cells: list[tuple[str, str]]) -> str:
     return ", ".join(sorted(named))
 
 
-def _is_of(results: Results, name: str, model: str) -> bool:
-    block = results.encoders[name].block
-    return (block.of if block else name) == model
+def _not_set_against(results: Results, against: str, uncompared: list[tuple[str, str]]) -> list[str]:
+    models = {name: info.block.of if info.block else name for name, info in results.encoders.items()}
+    cells = [(probe, name) for probe, name in uncompared if models[name] != against]
+    gated = {comparison.encoder for comparison in results.comparison}
+    controls = dict.fromkeys(name for _, name in cells if results.encoders[name].control and name not in gated)
+    notes = (
+        [f"Controls are there for scale, and are not gated: {listed(map(results.label, controls))}."]
+        if controls
+        else []
+    )
+    if unmatched := [(probe, name) for probe, name in cells if name not in controls]:
+        notes.append(f"Not gated, since {against} has no such result: {_cells(results, unmatched)}.")
+    return notes
 
 
 def _new_photos(results: Results) -> list[str]:
@@ -133,12 +143,7 @@ def _notes(results: Results) -> list[str]:
     new = [(r.probe, r.encoder) for r in results.results if (r.probe, r.encoder) not in compared]
     if results.run.has_baseline and new:
         notes.append(f"Not in the baseline, so not gated: {_cells(results, new)}.")
-    if (against := results.run.against) and (
-        ungated := [cell for cell in new if not _is_of(results, cell[1], against)]
-    ):
-        notes.append(
-            f"Not gated against {against}, being a control's or without a result of it: {_cells(results, ungated)}."
-        )
+    notes += _not_set_against(results, results.run.against, new) if results.run.against else []
     notes += _new_photos(results)
     if results.run.has_baseline and not _planned(results):
         notes.append("No probe was selected, so the baseline was not applied.")
