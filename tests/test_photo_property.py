@@ -54,8 +54,7 @@ def check(judged, labels, groups, old, new):
     (comparison,) = judged.comparison
     shown = np.array([(change.old, change.new) for change in comparison.figures[:2]])
     np.testing.assert_allclose(shown, np.transpose([before, after]), atol=0.01)  # a near tie may fall either way
-    assert queries >= 200
-    if (before - after).max() >= 0.1:
+    if queries >= 200 and (before - after).max() >= 0.1:
         assert comparison.change in ("regressed", "undecided") and not judged.passed
     if all(change.new >= change.old for change in comparison.figures):
         assert judged.passed
@@ -79,6 +78,7 @@ def test_the_gate_and_the_leader_follow_the_figures(seed):
 
 def test_the_cases_hold_large_falls_and_clear_gains():
     moves = [figures(new, *rest)[0] - figures(old, *rest)[0] for *rest, old, new in map(drawn, range(6))]
+    assert all(figures(old, *rest)[1] >= 200 for *rest, old, _ in map(drawn, range(6)))
     assert sum(move.min() <= -0.1 for move in moves) >= 2 and any(move.min() >= 0 for move in moves)
 
 
