@@ -114,7 +114,9 @@ def test_an_xdist_that_is_too_old_is_named(serial, project):
 def test_workers_search_the_users_photos_as_a_serial_run_does(project):
     photos.classes(project.path / "photos", 8)
     models = [toy("thumbnails", "old"), toy("thumbnails", "new")]
-    chosen = ["-m", "photos", "--probe-photos=photos", "--probe-changes=blur", *models]
+    chosen = ["-m", "photos", "--probe-photos=photos", "--probe-changes=blur", "--probe-against=old", *models]
+    chosen.append("--probe-allow-undecided")  # photos.by_class has four trials
     project.run(*chosen, "--probe-report=serial").expect(0, "photos.old_gallery")
     project.run(*chosen, "-n", "2").expect(0)
     assert project.results()["results"] == project.results("serial")["results"]
+    assert project.results()["comparison"] == project.results("serial")["comparison"] != []
