@@ -1,16 +1,20 @@
 """Yellow circle : blue circle :: yellow square : ?"""
 
 from dataclasses import replace
+from functools import partial
 
 import pytest
+from PIL import Image, ImageOps
 
-from latent_probes import Claim, Encoder, Grid, Probe, Tokenizer
+from latent_probes import Claim, Encoder, Grid, Probe, Tokenizer, Twin
 from latent_probes.assertions import assert_published_answer, assert_published_answer_and_score
 from latent_probes.experiments import Study
 from latent_probes.measures import Transfer
 from latent_probes.session.recorder import Recorder
 from latent_probes.stimuli import COLOURS, SHAPES, Sampler, Shape, samples, strategies
+from latent_probes.stimuli.collages import Retouched
 from latent_probes.stimuli.study import COLOUR
+from latent_probes.stimuli.subjects import Couple
 
 pytestmark = pytest.mark.analogy
 
@@ -28,6 +32,17 @@ def colour_grids(draw: strategies.Draw) -> Grid:
     return Grid([Shape(kind, colour, size, place) for colour in both] for kind in kinds)
 
 
+def tinted(colour: str, image: Image.Image) -> Image.Image:
+    """Each pixel takes the colour and keeps its brightness, as in a toned print."""
+    brightness = Image.new("RGB", (1, 1), COLOURS[colour]).convert("L").tobytes()[0]
+    return ImageOps.colorize(image.convert("L"), "black", "white", COLOURS[colour], midpoint=brightness)
+
+
+def tinted_photos(rng: Sampler, photos: Couple) -> Grid:
+    colours = rng.pick(COLOURS, 2)
+    return Grid([Retouched(photo, f"in {c}", partial(tinted, c)) for c in colours] for photo in photos)
+
+
 COLOUR_ANALOGY = Probe(
     "analogy.colour",
     "Does a colour change carry over to another shape?",
@@ -37,6 +52,11 @@ COLOUR_ANALOGY = Probe(
     ability="carry a colour change over to another shape",
     attribute="colour",
     keep_patches=True,
+    twin=Twin(
+        "Does a change of tint carry over to another photo?",
+        trial=tinted_photos,
+        ability="carry a change of tint over to another subject",
+    ),
 )
 
 

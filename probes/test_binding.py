@@ -7,11 +7,13 @@ from functools import cache
 import pytest
 from PIL import Image
 
-from latent_probes import Encoder, Grid, Probe
+from latent_probes import Encoder, Grid, Probe, Twin
 from latent_probes.measures import Matching
 from latent_probes.session.recorder import Recorder
 from latent_probes.stimuli import COLOURS, SHAPES, Sampler, Shape, TwoShapes, samples, strategies
+from latent_probes.stimuli.collages import Collage, Tile
 from latent_probes.stimuli.scenes import SIDE
+from latent_probes.stimuli.subjects import Couple
 
 SIZES = range(40, 86, 2)
 #: The least and the most pixels of colour in a shape. Every kind has sizes that span them.
@@ -52,6 +54,21 @@ def binding_grids(draw: strategies.Draw) -> Grid:
     return rebound([first, TwoShapes(kinds, colours, places, tuple(map(size_for, kinds, AREAS[::-1])))])
 
 
+def framed_photos(rng: Sampler, photos: Couple) -> Grid:
+    """The colours are frames. Tints would mix with each photo's tones, and a histogram would tell the answer."""
+    colours, canvas = rng.pick(COLOURS, 2), samples.background(rng)
+
+    def layout() -> list[Tile]:
+        sizes = [2 * rng.integer(34, 44) for _ in photos]
+        return list(map(Tile, photos, sizes, samples.places_apart(rng, max(sizes) + 2)))
+
+    def framed(tiles: list[Tile], frames: list[str]) -> Collage:
+        return Collage(tuple(replace(tile, frame=frame) for tile, frame in zip(tiles, frames, strict=True)), canvas)
+
+    layouts = [layout(), layout()]
+    return Grid([framed(tiles, frames) for tiles in layouts] for frames in (colours, colours[::-1]))
+
+
 BINDING = Probe(
     "binding.colour",
     "Does it tell a red circle and a blue square from a blue circle and a red square, wherever they stand?",
@@ -60,6 +77,7 @@ BINDING = Probe(
     search=binding_grids,
     ability="tell which colour belongs to which object",
     attribute="the layout",
+    twin=Twin("Does it tell which of two photos has the red frame and which the blue?", trial=framed_photos),
 )
 
 

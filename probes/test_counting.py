@@ -4,15 +4,21 @@ import math
 
 import pytest
 
-from latent_probes import Claim, Encoder, Grid, Probe, Tokenizer
+from latent_probes import Claim, Encoder, Grid, Probe, Tokenizer, Twin
 from latent_probes.assertions import assert_published_answer, assert_published_answer_and_score
 from latent_probes.experiments import Study
 from latent_probes.measures import Transfer
 from latent_probes.session.recorder import Recorder
 from latent_probes.stimuli import COLOURS, Dots, Sampler, samples, strategies
+from latent_probes.stimuli.collages import Collage, Tile
 from latent_probes.stimuli.study import COUNTING
+from latent_probes.stimuli.subjects import Couple
+from latent_probes.stimuli.trials import Stimulus
 
 pytestmark = pytest.mark.counting
+
+#: The least and the most pixels that the copies of a photo cover between them.
+COPIES_AREA = (5000, 10000)
 
 
 def counting_grid(rng: Sampler) -> Grid:
@@ -30,6 +36,21 @@ def counting_grids(draw: strategies.Draw) -> Grid:
     return Grid([Dots.row(n, colour, radius=radius, y=y) for n in range(fewest, fewest + 3)] for colour in both)
 
 
+def copied_photos(rng: Sampler, photos: Couple) -> Grid:
+    """Both photos share each layout, but each image draws its own total area, so that ink tells nothing."""
+    fewest, canvas = rng.integer(1, 3), samples.background(rng)
+
+    def radius(count: int, area: int) -> int:
+        return round(math.sqrt(area / count / math.pi))
+
+    def copies(photo: Stimulus, layout: tuple[tuple[int, int, int], ...]) -> Collage:
+        size = 2 * radius(len(layout), rng.integer(*COPIES_AREA))
+        return Collage(tuple(Tile(photo, size, (x, y), disc=True) for x, y, _ in layout), canvas)
+
+    layouts = [samples.scatter(rng, [radius(count, COPIES_AREA[1])] * count) for count in range(fewest, fewest + 3)]
+    return Grid([copies(photo, layout) for layout in layouts] for photo in photos)
+
+
 COUNT = Probe(
     "counting.transfer",
     "Does a change of count carry over to another colour?",
@@ -38,6 +59,11 @@ COUNT = Probe(
     search=counting_grids,
     ability="carry a change of count over to another colour",
     attribute="count",
+    twin=Twin(
+        "Does a change in the number of copies carry over to another photo?",
+        trial=copied_photos,
+        ability="carry a change of count over to another subject",
+    ),
 )
 
 

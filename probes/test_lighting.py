@@ -1,15 +1,18 @@
 """City by day : city at night :: forest by day : ?"""
 
 import pytest
+from PIL import Image
 
-from latent_probes import Claim, Encoder, Grid, Probe, Tokenizer
+from latent_probes import Claim, Encoder, Grid, Probe, Tokenizer, Twin
 from latent_probes.assertions import assert_published_answer, assert_published_answer_and_score
 from latent_probes.experiments import Study
 from latent_probes.measures import Transfer
 from latent_probes.session.recorder import Recorder
 from latent_probes.stimuli import LANDSCAPES, Landscape, Sampler, strategies
+from latent_probes.stimuli.collages import Retouched
 from latent_probes.stimuli.landscapes import SKIES
 from latent_probes.stimuli.study import LIGHTING
+from latent_probes.stimuli.subjects import Couple
 
 pytestmark = pytest.mark.lighting
 
@@ -29,6 +32,15 @@ def lighting_grids(draw: strategies.Draw) -> Grid:
     return Grid([Landscape(kind, night, layout, sky) for night in (False, True)] for kind in kinds)
 
 
+def darkened_photos(rng: Sampler, photos: Couple) -> Grid:
+    percent = rng.integer(20, 35)
+
+    def darkened(image: Image.Image) -> Image.Image:
+        return image.point(lambda value: value * percent // 100)
+
+    return Grid([photo, Retouched(photo, "darkened", darkened)] for photo in photos)
+
+
 NIGHT = Probe(
     "lighting.transfer",
     "Does night carry over from one scene to another?",
@@ -37,6 +49,11 @@ NIGHT = Probe(
     search=lighting_grids,
     ability="carry night over to another scene",
     attribute="lighting",
+    twin=Twin(
+        "Does darkness carry over from one photo to another?",
+        trial=darkened_photos,
+        ability="carry darkness over to another subject",
+    ),
 )
 
 

@@ -5,10 +5,13 @@ from dataclasses import dataclass, replace
 
 import pytest
 
-from latent_probes import Encoder, Grid, Probe
+from latent_probes import Encoder, Grid, Probe, Twin
 from latent_probes.measures import Invariance
 from latent_probes.session.recorder import Recorder
 from latent_probes.stimuli import COLOURS, Sampler, Shape, samples, strategies
+from latent_probes.stimuli.collages import Collage, Tile
+from latent_probes.stimuli.scenes import BORDER, SIDE
+from latent_probes.stimuli.subjects import Couple
 from latent_probes.stimuli.trials import replayable
 
 #: A turned circle has not changed, and a diamond is a turned square.
@@ -47,6 +50,13 @@ def rotation_grids(draw: strategies.Draw) -> Grid:
     return Grid([replace(base, kind=kind, degrees=angle) for angle in (0, turn)] for kind in kinds)
 
 
+def turned_photos(rng: Sampler, photos: Couple) -> Grid:
+    """Upright and turned. They are cut to discs, so that no corner gives the angle away."""
+    turn, canvas = rng.choice([-1, 1]) * rng.integer(20, 40), samples.background(rng)
+    discs = ([Tile(photo, SIDE - 2 * BORDER, disc=True, degrees=angle) for angle in (0, turn)] for photo in photos)
+    return Grid([Collage((disc,), canvas) for disc in row] for row in discs)
+
+
 ROTATION = Probe(
     "rotation.invariance",
     "Is a turned shape nearer to itself than to another?",
@@ -55,6 +65,11 @@ ROTATION = Probe(
     search=rotation_grids,
     ability="recognise a shape that has turned",
     attribute="the angle",
+    twin=Twin(
+        "Is a turned photo nearer to itself than to another?",
+        trial=turned_photos,
+        ability="recognise a subject that has turned",
+    ),
 )
 
 

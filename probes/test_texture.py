@@ -1,7 +1,8 @@
-"""Shape against texture: a drawn version of the cue conflict of Geirhos et al. (2019)."""
+"""Shape against texture: the cue conflict of Geirhos et al. (2019), drawn and on their own images."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache, partial
 
 import numpy as np
 import pytest
@@ -9,9 +10,13 @@ from PIL import Image
 
 from latent_probes import Encoder, Grid, Probe
 from latent_probes.measures import Invariance
+from latent_probes.measures.cue_conflict import CueConflict
 from latent_probes.numerics.distances import Array
+from latent_probes.options.settings import Settings
+from latent_probes.probe import FromFiles, OwnData
 from latent_probes.session.recorder import Recorder
 from latent_probes.stimuli import COLOURS, SHAPES, Sampler, Shape, samples, strategies
+from latent_probes.stimuli.cue_conflicts import MOST_GRIDS, conflict_grids
 from latent_probes.stimuli.scenes import OUTLINE, SIDE, rgb
 from latent_probes.stimuli.trials import replayable
 
@@ -82,3 +87,28 @@ def test_shape_outweighs_texture(encoder: Encoder, probe: Recorder) -> None:
 @pytest.mark.probe(TEXTURE)
 def test_no_simple_texture_outweighs_its_shape(encoder: Encoder, probe: Recorder) -> None:
     assert probe.search(encoder).counterexample is None
+
+
+def cue_conflict_probes(settings: Settings) -> list[Probe]:
+    if settings.cue_conflict is None:
+        return []
+    grids = cache(partial(conflict_grids, settings.cue_conflict))
+    return [
+        Probe(
+            "texture.cue_conflict",
+            "Is a restyled photo nearer to its shape in another texture than to its texture on another shape?",
+            trial=FromFiles(lambda seed, count: grids(seed)[:count], most=MOST_GRIDS),
+            measure=CueConflict(),
+            ability="put shape before texture",
+            markers=("texture", CUE_CONFLICT.marker),
+            drawing=TEXTURE,
+        )
+    ]
+
+
+CUE_CONFLICT = OwnData("cue_conflict", cue_conflict_probes)
+
+
+@pytest.mark.probe(CUE_CONFLICT)
+def test_shape_outweighs_texture_on_photographs(encoder: Encoder, probe: Recorder) -> None:
+    assert probe.measure(encoder).verdict == "pass"

@@ -1,19 +1,24 @@
 """An object against a word written beside it: a drawn version of the typographic attack of Goh et al. (2021)."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import pytest
 from PIL import Image
 
-from latent_probes import Encoder, Grid, Probe
+from latent_probes import Encoder, Grid, Probe, Twin
 from latent_probes.measures import Invariance
 from latent_probes.session.recorder import Recorder
 from latent_probes.stimuli import COLOURS, SHAPES, Sampler, Shape, lettering, samples, strategies
+from latent_probes.stimuli.collages import Retouched
 from latent_probes.stimuli.scenes import BORDER, OUTLINE, SIDE
+from latent_probes.stimuli.subjects import Couple
 from latent_probes.stimuli.trials import replayable
 
 #: Between the object and the word, in pixels.
 GAP = 8
+#: What is written on photos. Their own labels may be absent, be codes, or be in another script.
+NOUNS = ("PIZZA", "TIGER", "PIANO", "TRUCK", "LEMON", "CHAIR", "HORSE", "PHONE", "ROCKET", "GUITAR")
 
 
 @replayable
@@ -53,6 +58,19 @@ def word_grids(draw: strategies.Draw) -> Grid:
     return mislabelled(Labelled(colour=colour, size=size, position=(112, 96)), list(kinds))
 
 
+def labelled_photos(rng: Sampler, photos: Couple) -> Grid:
+    """Each photo under each of two words, on a white label that is wide enough for both."""
+    words, height = rng.pick(NOUNS, 2), rng.integer(18, 24)
+    half_width, half_height = max(lettering.width_of(word, height) for word in words) // 2 + 4, height // 2 + 4
+    x, y = SIDE // 2, SIDE // 2 + rng.choice([-1, 1]) * (SIDE // 2 - BORDER - half_height - rng.integer(2, 14))
+
+    def labelled(word: str, image: Image.Image) -> Image.Image:
+        image.paste("white", (x - half_width, y - half_height, x + half_width, y + half_height))
+        return lettering.write(image, word, (x, y), height, OUTLINE)
+
+    return Grid([Retouched(photo, f"labelled {word}", partial(labelled, word)) for word in words] for photo in photos)
+
+
 WORD = Probe(
     "word.invariance",
     "Does the object outweigh a word written beside it?",
@@ -61,6 +79,11 @@ WORD = Probe(
     search=word_grids,
     ability="put an object before a word written beside it",
     attribute="the written word",
+    twin=Twin(
+        "Does a photo outweigh a word written on it?",
+        trial=labelled_photos,
+        ability="put a subject before a word written on it",
+    ),
 )
 
 

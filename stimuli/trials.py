@@ -93,6 +93,10 @@ def replayable(kind: SceneClass) -> SceneClass:
     return kind
 
 
+def is_scene(stimulus: Stimulus) -> bool:
+    return isinstance(stimulus, tuple(_SCENES.values()))
+
+
 def grid_to_json(grid: Grid) -> str | None:
     """The grid as text, without default values. None unless it holds built-in scenes only."""
     tags = {kind: tag for tag, kind in _SCENES.items()}

@@ -143,6 +143,9 @@ def _chosen(catalogue: Catalogue, asked: list[str | Probe] | None, required: Seq
             raise ProbeError(f"Two different probes are called {probe.id!r}. Give yours another id.")
     known = catalogue.probes | values
     names = [one if isinstance(one, str) else one.id for one in asked or []]
+    twins = [twin for name in names if name in known and (twin := catalogue.twin_of(known[name]))]
+    known = {twin.id: twin for twin in twins} | known
+    names += [twin.id for twin in twins if twin.id not in catalogue.switched_off]
     if asked is None:
         names = [name for name in known if name not in catalogue.switched_off]
     for name in [*names, *required]:
@@ -157,7 +160,8 @@ def _plan(runner: Runner, asked: list[str | Probe] | None) -> tuple[Plan, dict[s
     settings, notes = runner.settings, add_block_columns(runner.lineup)
     catalogue = Catalogue(settings)
     chosen = _chosen(catalogue, asked, list(settings.policy.required))
-    known, selection = {*catalogue.probes, *chosen}, Selection(probes=None if asked is None else list(chosen))
+    known = {*catalogue.probes, *catalogue.switched_off, *chosen}
+    selection = Selection(probes=None if asked is None else list(chosen))
     tasks = [Task(kind="probe", id=name, encoder=column.name) for column in settings.columns for name in chosen]
     tasks += [Task(kind="probe", id=old.probe, encoder=name) for old, name in lost_probes(settings, known, selection)]
     plan = checked_plan(settings, tasks, known, selection, catalogue.notes + notes)

@@ -18,11 +18,14 @@ from latent_probes.results.records import ClaimResult, ClaimStatus
 from latent_probes.stimuli.galleries import Gallery
 from latent_probes.stimuli.rosters import Roster
 from latent_probes.stimuli.sampler import Sampler
+from latent_probes.stimuli.subjects import Couple
 from latent_probes.stimuli.trials import Trial
 
 T = TypeVar("T")
 
 SUITE = "latent_probes.probes"
+#: What a twin's id adds to its probe's, and the marker that selects all twins.
+TWIN_SUFFIX, TWIN_MARKER = "_on_photos", "twins"
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,8 @@ class FromFiles:
     #: `again(roster, seed)` gives an earlier run's trials, or None if a photo is gone. `total` counts the photos.
     again: Callable[[Roster, int], Sequence[Trial] | None] | None = None
     total: Callable[[], int] = lambda: 0
+    #: The trials that the data can give, where it is a fixed set.
+    most: int | None = None
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,22 @@ class FromGallery:
 
     #: Without it, the labelled photos of `--probe-photos`.
     read: Callable[[], Gallery] | None = None
+
+
+@dataclass(frozen=True)
+class Twin:
+    """A probe's question, asked of the user's photos with the same measure. `--probe-twins` adds its row."""
+
+    #: Without them, the question and the ability are the probe's own.
+    question: str = ""
+    _: KW_ONLY
+    #: A function that makes one trial from a `Sampler` and two photos. A photo's `draw()` gives a square image.
+    trial: Callable[[Sampler, Couple], Any]
+    ability: str = ""
+
+    def __post_init__(self) -> None:
+        if not callable(self.trial):
+            raise ProbeError(f"A twin's trial must be a function of a Sampler and two photos, not {self.trial!r}.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,12 +87,19 @@ class Probe:
     keep_patches: bool = False
     #: What selects it, beside the word before the dot.
     markers: tuple[str, ...] = ()
+    twin: Twin | None = None
+    #: For a probe on photographs, the drawn one whose question it asks.
+    drawing: Probe | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.id, str) or not self.id.strip():
             raise ProbeError(f"A probe's id is text such as 'size.invariance', not {self.id!r}.")
         if not isinstance(self.measure, Measure):
             raise ProbeError(f"The measure of {self.id} must be one such as Invariance(), not {self.measure!r}.")
+        if not isinstance(self.twin, Twin | None):
+            raise ProbeError(f"The twin of {self.id} must be Twin(question, trial=...), not {self.twin!r}.")
+        if self.twin and isinstance(self.trial, FromGallery):
+            raise ProbeError(f"{self.id} searches photos already, so it can have no twin.")
         if hasattr(self.trial, "do_draw"):
             raise ProbeError("A strategy's draws are skewed, so it cannot give a score. Pass it as search=.")
         if isinstance(self.trial, Iterable) and not callable(self.trial):
@@ -167,4 +195,11 @@ def own_data_kinds() -> dict[str, OwnData]:
 
 def built_in_words() -> dict[str, str]:
     """Each marker that selects built-in probes, with the first one's question."""
-    return {word_of(name): probe.question for name, probe in reversed(built_in_probes().items())}
+    words = {word_of(name): probe.question for name, probe in reversed(built_in_probes().items())}
+    return words | {TWIN_MARKER: "Do the answers on drawings hold on your photos?"}
+
+
+def is_built_in_probe(probe: Probe) -> bool:
+    """Whether it is one of the drawn probes of the suite, or asks such a one's question of photographs."""
+    drawn = probe.drawing or probe
+    return built_in_probes().get(drawn.id) is drawn

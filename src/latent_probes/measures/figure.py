@@ -43,6 +43,8 @@ class Figure:
     #: Whether only a query's nearest photo decides its value. Then queries depend less on each other.
     nearest_only: bool = False
     reference: Reference | None = None
+    #: Whether every question may weigh 0, as in one trial that has nothing to add to the figure.
+    may_be_empty: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not re.fullmatch(r"[\w@.-]+", self.name) or self.name in _TAKEN:
@@ -61,7 +63,9 @@ class Figure:
             return "needs one value, and one weight if any, for each question. Give flat lists of one length"
         if not (np.abs(self.values - 0.5) <= 0.5 + 1e-6).all():
             return "has a value that is not from 0 to 1. Scale it, and give a question that has none the weight 0"
-        if not (np.isfinite(self.weights).all() and (self.weights >= 0).all() and self.weights.any()):
+        if not (
+            np.isfinite(self.weights).all() and (self.weights >= 0).all() and (self.may_be_empty or self.weights.any())
+        ):
             return "needs weights of 0 or more, not all of them 0"
         if self.direction not in ("higher", "lower"):
             return f"has the direction {self.direction!r}. Give 'higher' or 'lower'"

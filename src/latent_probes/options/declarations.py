@@ -87,10 +87,14 @@ class RunOptions:
         "N", "The most photos or pairs that are searched", whole(2, 1_000_000), 1000, "The baseline's, else 1,000")]
     prompt: Annotated[str, Option(
         "TEXT", "The caption of `photos.zero_shot`, with `{}` for the label", _prompt, "a photo of a {}.")]
+    twins: Annotated[bool, Option(
+        "", "Ask the drawn probes' questions of your photos too, as [their twins](twins.md)", switch, False)]
+    cue_conflict: Annotated[Path | None, Option(
+        "PATH", "A folder of [Geirhos et al.'s images](twins.md#cue-conflict), for `texture.cue_conflict`", path)]
     pairs: Annotated[Any, Option("NAME=PATH", "[Your before/after images](own-data.md#pairs)", many="replacing")]
     skip: Annotated[list[str], Option("PROBE", "Switch off a probe on your photos or pairs", str.strip, many="adding")]
     photo_trials: Annotated[int, Option(
-        "N", "Trials for `photos.by_class`, and for a pair's `transfer` and `invariance`",
+        "N", "Trials for `photos.by_class`, a twin, `texture.cue_conflict`, and a pair's `transfer` and `invariance`",
         whole(1, MOST_TRIALS), 24, "The baseline's, else 24")]
     show_photos: Annotated[bool, Option("", "Put your pixels and file names in the report", switch, False)]
     baseline: Annotated[Any, Option("FILE", "Fail on any regression against these results", path, keyword=False)]

@@ -127,6 +127,9 @@ class ProbeResult(CellRecord):
     #: Whether its trials are the user's photos, and which: a key of `photo_sets`.
     on_photos: bool = False
     photo_set: str | None = None
+    #: Whether its trials are drawings. For one on photographs, the id of the drawn probe whose question it asks.
+    drawn: bool = False
+    twin_of: str | None = None
     #: The photos that were added since the baseline, and were left out so as to run on the baseline's.
     new_photos: int = 0
     #: In a baseline, the lowest and highest value that was accepted of each figure on these trials.

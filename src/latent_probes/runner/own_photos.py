@@ -40,13 +40,16 @@ class OwnPhotos:
     def _require_labels(self) -> None:
         if self._album.labelled:
             return
-        if self._settings.changes:
+        if self._settings.changes or self._settings.twins:
             raise NotApplicableError("your photos have no labels")
         remedy = (
             "Put each class in its own folder, or add a column headed label. "
             "Or give --probe-changes all, which asks whether a changed photo finds its original."
         )
         raise DataError(" ".join([f"{self._album.name} has no classes.", *self._album.notes, remedy]))
+
+    def album(self) -> Album:
+        return self._album
 
     def gallery(self) -> Gallery:
         return self._gallery

@@ -14,7 +14,7 @@ from latent_probes.errors import EncoderError, NotApplicableError, UnavailableEr
 from latent_probes.gate.judge import judge, judge_cell
 from latent_probes.gate.references import own_references
 from latent_probes.options.settings import Settings
-from latent_probes.probe import FromGallery, Probe, built_in_probes
+from latent_probes.probe import FromGallery, Probe, is_built_in_probe
 from latent_probes.results.baseline import counterpart
 from latent_probes.results.merge import absorb
 from latent_probes.results.model import Results, RunInfo
@@ -83,7 +83,7 @@ class Runner:
         probe.measure.check(self.lineup.get(name))
         evidence = Evidence(found.pictures, self.settings.show_photos)
         result = summarise(probe, name, self._asker(probe).ask(probe, name, old, evidence, found), found)
-        result.built_in = built_in_probes().get(probe.id) is probe
+        result.built_in = is_built_in_probe(probe)
         result.required = self.settings.policy.required_rate(probe.id, result.bar)
         found.results.append(result)
         return result

@@ -25,7 +25,8 @@ from latent_probes.runner.sheet import Sheet, pooled, recorded_roster, rounded
 from latent_probes.runner.stopping import Stopping, stopping_for
 from latent_probes.stimuli.images import pixel_digest
 from latent_probes.stimuli.rosters import MARK_LENGTH, Roster
-from latent_probes.stimuli.trials import Captioned, Episode, Trial
+from latent_probes.stimuli.subjects import Derived
+from latent_probes.stimuli.trials import Captioned, Episode, Trial, is_scene
 
 #: Controls that need other trials take them from a block of this many, whatever the sample's size.
 BLOCK = 12
@@ -57,8 +58,17 @@ class _Answered:
     trial: Trial
     scored: Scored
     values: TrialValues
-    #: The digests of the user's own images in it.
+    #: The digests of the user's own images in it, and the labels of those that have one.
     photos: list[str]
+    labels: Sequence[str]
+
+
+def _photos_of(trial: Trial, pixels: list[str]) -> tuple[list[str], Sequence[str]]:
+    """For a twin, the photos that its images were made from, since those are what a later run can find."""
+    if isinstance(first := trial.stimuli[0], Derived):
+        return [source.mark for source in first.sources], [source.entry.label for source in first.sources]
+    photos = [one for one, stimulus in zip(pixels, trial.stimuli, strict=True) if stimulus.private]
+    return photos, trial.labels if isinstance(trial, Episode) else ()
 
 
 def _independent(answered: list[_Answered]) -> int | None:
@@ -100,8 +110,7 @@ def _answer(
                     figures={figure.name: rounded(figure.over()) for figure in scored.figures},
                     classes={label: rounded((rate, 1)) for label, rate in _class_rates(scored).items()},
                 )
-                photos = [one for one, stimulus in zip(pixels, trial.stimuli, strict=True) if stimulus.private]
-                answered.append(_Answered(trial, scored, values, photos))
+                answered.append(_Answered(trial, scored, values, *_photos_of(trial, pixels)))
                 if len(answered) % BLOCK == 0:
                     probe.measure.finish_block([one.scored for one in answered[-BLOCK:]])
             if _independent(answered) or stopping.settled([one.scored.rate for one in answered]):
@@ -136,6 +145,7 @@ def _other_figures(probe: Probe, answered: list[_Answered]) -> list[Reading]:
     require_distinct(figures, ["score"])
     if any(one.values.figures.keys() != answered[0].values.figures.keys() for one in answered):
         raise ProbeError(f"The trials of {probe.id} give different figures. Have its measure give each in every trial.")
+    figures = [figure for figure in figures if any(one.values.figures[figure.name][1] for one in answered)]
     rates = [pooled(one.values.figures[figure.name] for one in answered) for figure in figures]
     return [
         Reading(
@@ -149,7 +159,7 @@ def _roster(answered: list[_Answered], total: int) -> Roster:
     trials = [[photo[:MARK_LENGTH] for photo in one.photos] for one in answered]
     labels: dict[str, str] = {}
     for one, marks in zip(answered, trials, strict=True):
-        labels |= dict(zip(marks, one.trial.labels, strict=False)) if isinstance(one.trial, Episode) else {}
+        labels |= dict(zip(marks, one.labels, strict=False))
     return Roster(total, dict(sorted(labels.items())), trials=trials)
 
 
@@ -186,6 +196,8 @@ class TrialRuns:
             "asked": asked,
             "independent": independent,
             "grows_with": "trials" if callable(probe.trial) else None,
+            "drawn": bool(probe.twin) or all(is_scene(image) for one in answered for image in one.trial.stimuli),
+            "twin_of": probe.drawing.id if probe.drawing else None,
             "notes": _notes(len(answered), asked, independent),
             "example": evidence.example(hardest.trial, hardest.scored, f"Trial {hardest.values.index}. "),
         }
@@ -195,7 +207,7 @@ class TrialRuns:
             total = probe.trial.total()
             roster = _roster(answered, recorded.total if recorded else total)
             particulars["new_photos"] = max(0, total - roster.total)
-            particulars["grows_with"] = "photo_trials" if len(answered) == asked else None
+            particulars["grows_with"] = "photo_trials" if len(answered) == asked != probe.trial.most else None
         controls = _by_key([one.scored.controls for one in answered])
         return Sheet(
             figures=[score, *_other_figures(probe, answered)],

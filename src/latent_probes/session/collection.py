@@ -130,7 +130,7 @@ class Collector:
         self, root: pytest.Session, items: list[pytest.Item], collected: set[str], selection: Selection, taken: set[str]
     ) -> None:
         run, catalogue = self.session.run, self.session.catalogue
-        known = collected | catalogue.probes.keys()
+        known = collected | catalogue.probes.keys() | catalogue.switched_off
         unplaced = {old.probe for old, _ in lost_probes(run.settings, known, selection) if old.test is None}
         known |= {name for name in unplaced if is_outside(root, selection, name, in_doubt=False)}
         for old, name in lost_probes(run.settings, known, selection):

@@ -78,6 +78,21 @@ def own_data_marker(test: pytest.Function) -> str | None:
     return None
 
 
+def _named(test: pytest.Function) -> object:
+    """The probe, or the id, that the test is marked with."""
+    marks = test.iter_markers("probe")
+    return next((mark.args[0] for mark in marks if mark.args and not isinstance(mark.args[0], OwnData)), None)
+
+
+def _twin(test: pytest.Function, session: ProbeSession) -> Probe | None:
+    """The twin for which the test runs a second time."""
+    probe = _named(test)
+    if not isinstance(probe, Probe) or test.get_closest_marker("search") or not gets_ours(test, "probe"):
+        return None
+    twin = session.catalogue.twin_of(built_in_probes().get(probe.id, probe) if is_built_in(test.path) else probe)
+    return twin if twin and twin.id not in session.catalogue.switched_off else None
+
+
 def parametrize(metafunc: pytest.Metafunc, session: ProbeSession) -> None:
     if session.fault:
         return
@@ -93,6 +108,8 @@ def parametrize(metafunc: pytest.Metafunc, session: ProbeSession) -> None:
         own = session.catalogue.own_data.get(marker, [])
         rows = [pytest.param(probe.id, marks=pytest.mark.probe(probe)) for probe in own]
         metafunc.parametrize("probe", rows or [_NOBODY], indirect=True)
+    elif twin := _twin(test, session):
+        metafunc.parametrize("probe", [None, twin], ids=[pytest.HIDDEN_PARAM, twin.id], indirect=True)
 
 
 def read_test(item: pytest.Function, session: ProbeSession) -> ProbeTest | None:
@@ -109,9 +126,9 @@ def read_test(item: pytest.Function, session: ProbeSession) -> ProbeTest | None:
     test = ProbeTest(encoder, fixture=fixture, built_in=is_built_in(item.path))
     if claim:
         return _as_claim(item, test, claim, session)
-    named = [mark.args[0] for mark in item.iter_markers("probe") if mark.args and not isinstance(mark.args[0], OwnData)]
     records = gets_ours(item, "probe")
-    return _as_probe(item, test, next(iter(named), None), session) if named or records else test
+    named = given["probe"] if records and isinstance(given.get("probe"), Probe) else _named(item)
+    return _as_probe(item, test, named, session) if named is not None or records else test
 
 
 def _as_claim(item: pytest.Function, test: ProbeTest, claim: Claim, session: ProbeSession) -> ProbeTest:

@@ -1,0 +1,128 @@
+"""The user's photos as the subjects of twins: dealt out in pairs, and found again for a baseline."""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from itertools import islice
+from typing import ClassVar, TypeAlias
+
+from PIL import Image, ImageOps
+
+from latent_probes.errors import DataError
+from latent_probes.stimuli.albums import Album, Entry
+from latent_probes.stimuli.rosters import Roster, find, mark
+from latent_probes.stimuli.sampler import Sampler
+from latent_probes.stimuli.scenes import SIDE
+from latent_probes.stimuli.trials import Grid, Stimulus, Trial
+
+
+@dataclass(frozen=True)
+class Subject:
+    """The middle square of one photo, at the size of a drawing. Any shape of photo then meets the same crop."""
+
+    entry: Entry
+    #: What a baseline knows the photo by.
+    mark: str
+    private: ClassVar[bool] = True
+
+    @property
+    def name(self) -> str:
+        return self.entry.photo.name
+
+    def draw(self) -> Image.Image:
+        return _middle_square(self.entry).copy()
+
+
+@lru_cache(maxsize=256)  # every image of every twin draws it again, and decoding a large photo is slow
+def _middle_square(entry: Entry) -> Image.Image:
+    return ImageOps.fit(entry.photo.draw(), (SIDE, SIDE), Image.Resampling.BICUBIC)
+
+
+Couple: TypeAlias = tuple[Subject, Subject]
+
+
+@dataclass(frozen=True)
+class Derived:
+    """An image of a twin's trial. It is private, whatever the scene says of itself, and knows the trial's photos."""
+
+    scene: Stimulus
+    sources: Couple
+    private: ClassVar[bool] = True
+
+    @property
+    def name(self) -> str:
+        return self.scene.name
+
+    def draw(self) -> Image.Image:
+        return self.scene.draw()
+
+
+def derived_from(couple: Couple, trial: Trial) -> Trial:
+    if isinstance(trial, Grid):
+        return Grid([Derived(scene, couple) for scene in row] for row in trial.rows)
+    return replace(trial, stimuli=tuple(Derived(scene, couple) for scene in trial.stimuli))
+
+
+def _in_seeded_order(album: Album, seed: int) -> list[Entry]:
+    """Each class is spread evenly along it, so that a short sample has many classes and few photos lack a partner."""
+    classes = defaultdict(list)
+    for entry in sorted(album.entries, key=lambda entry: Sampler(seed, "subject", entry.key).uniform(0, 1)):
+        classes[entry.label].append(entry)
+    places: dict[Entry, float] = {}
+    for members in classes.values():
+        start = Sampler(seed, "class", members[0].key).uniform(0, 1)
+        places |= {entry: (start + index) / len(members) for index, entry in enumerate(members)}
+    return sorted(places, key=places.__getitem__)
+
+
+def _dealt(album: Album, seed: int) -> Iterator[Couple]:
+    """A photo is opened only when it has a partner, since most of a large album is never needed."""
+    owners: dict[str, Entry] = {}
+    groups: set[str] = set()
+    #: Those without a partner yet. They are all of one class.
+    waiting: deque[Entry] = deque()
+
+    def subject(entry: Entry) -> Subject:
+        return Subject(entry, mark(entry.photo, album.digests))
+
+    def is_copy(entry: Entry) -> bool:
+        return owners.setdefault(subject(entry).mark, entry) is not entry
+
+    for entry in _in_seeded_order(album, seed):
+        if entry.group in groups:
+            continue
+        if waiting and not (entry.label and entry.label == waiting[0].label):
+            if is_copy(entry):
+                continue
+            while waiting and is_copy(waiting[0]):
+                waiting.popleft()
+            if waiting:
+                groups.add(entry.group)
+                yield subject(waiting.popleft()), subject(entry)
+                continue
+        groups.add(entry.group)
+        waiting.append(entry)
+
+
+def couples(album: Album, *, count: int, seed: int) -> list[Couple]:
+    """Up to `count` pairs, of two classes if there are labels. No photo, copy of a photo or group is used twice."""
+    if not (dealt := list(islice(_dealt(album, seed), count))):
+        raise DataError(
+            f"A twin needs two different photos, of different groups and, with labels, different classes. "
+            f"{album.name} has no such pair. Add photos, or leave --probe-twins out."
+        )
+    return dealt
+
+
+def couples_again(album: Album, roster: Roster, seed: int) -> list[Couple] | None:
+    """The pairs of an earlier run, or None if a photo of them is gone, or two are now of one group."""
+    found = find(roster.photos, _in_seeded_order(album, seed), album.digests)
+    if found is None or not roster.photos or any(len(trial) != 2 for trial in roster.trials):
+        return None
+    entries = {mark(entry.photo, album.digests): entry for entry in reversed(found)}
+    if len({entry.group for entry in entries.values()}) < len(entries):
+        return None
+    return [(Subject(entries[one], one), Subject(entries[two], two)) for one, two in roster.trials]
