@@ -60,9 +60,9 @@ COUNT = Probe(
     ability="carry a change of count over to another colour",
     attribute="count",
     twin=Twin(
-        "Does a change in the number of copies carry over to another photo?",
+        "Does a change in the number of copies carry over to another photo, when ink tells nothing?",
         trial=copied_photos,
-        ability="carry a change of count over to another subject",
+        ability="carry a change of count over to another subject when ink tells nothing",
     ),
 )
 

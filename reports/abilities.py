@@ -24,6 +24,19 @@ def _ability(result: ProbeResult) -> str:
     return result.ability or (f"answer “{result.question}” with yes" if result.question else f"pass {result.probe}")
 
 
+def _setting(result: ProbeResult) -> str:
+    """How a sentence about it starts. Other probes name their images in their ability."""
+    return "On drawings, " if result.on_drawings else "On photos, " if result.twin_of else ""
+
+
+def _by_setting(own: list[ProbeResult]) -> dict[str, list[ProbeResult]]:
+    return {setting: [r for r in own if _setting(r) == setting] for setting in sorted(set(map(_setting, own)))}
+
+
+def _sentence(setting: str, rest: str) -> str:
+    return f"{setting}{rest}." if setting else f"{rest[0].upper()}{rest[1:]}."
+
+
 def _joined(phrases: list[str], word: str, most: int | None) -> str:
     if most and len(phrases) > most:
         return f"{_joined(phrases[:most], word, None)}, among others"
@@ -32,23 +45,22 @@ def _joined(phrases: list[str], word: str, most: int | None) -> str:
 
 def tally(results: Results, name: str) -> str:
     counts = Counter(result.verdict for result in _sound(results, name))
-    line = f"{results.label(name)} passes {counts['pass']} and fails {counts['fail']} of the probes"
+    where = " on drawings" if all(result.on_drawings for result in _sound(results, name)) else ""
+    line = f"{results.label(name)} passes {counts['pass']} and fails {counts['fail']} of the probes{where}"
     return line + (f", with {counts['inconclusive']} unsettled." if counts["inconclusive"] else ".")
 
 
 def abilities(results: Results, name: str, most: int | None = None) -> list[str]:
     """The clearest cases come first."""
-    sentences, own = [], sorted(_sound(results, name), key=lambda result: -result.score)
-    for verdict, start, word in [
-        ("pass", "It can", "and"),
-        ("fail", "It cannot reliably", "or"),
-        ("inconclusive", "The trials leave open whether it can", "or"),
-    ]:
-        phrases = [
-            _ability(result) for result in (own[::-1] if verdict == "fail" else own) if result.verdict == verdict
-        ]
-        if phrases:
-            sentences.append(f"{start} {_joined(phrases, word, most)}.")
+    sentences = []
+    for setting, own in _by_setting(sorted(_sound(results, name), key=lambda result: -result.score)).items():
+        for verdict, start, word in [
+            ("pass", "it can", "and"),
+            ("fail", "it cannot reliably", "or"),
+            ("inconclusive", "the trials leave open whether it can", "or"),
+        ]:
+            if phrases := [_ability(r) for r in (own[::-1] if verdict == "fail" else own) if r.verdict == verdict]:
+                sentences.append(_sentence(setting, f"{start} {_joined(phrases, word, most)}"))
     return sentences
 
 
@@ -62,8 +74,8 @@ def summary(results: Results, name: str) -> list[str]:
         sentences.append("It met an error, which the top of this page gives.")
     sentences += abilities(results, name)
     free = [r for r in _sound(results, name) if r.verdict == "pass" and r.controls.get("pixels", 0) >= r.score]
-    if free and info.spec != "pixels":
-        sentences.append(f"Raw pixels too can {_joined([_ability(result) for result in free], 'and', None)}.")
+    for setting, some in _by_setting([] if info.spec == "pixels" else free).items():
+        sentences.append(_sentence(setting, f"raw pixels too can {_joined(list(map(_ability, some)), 'and', None)}"))
     if claims := [claim for claim in results.claims if claim.encoder == name and claim.status != "not-run"]:
         others = [f"“{claim.sentence[:-1]}” is {claim.status}" for claim in claims if claim.status != "confirmed"]
         held = f"Of the study's claims about it, {len(claims) - len(others)} of {len(claims)} checked are confirmed"

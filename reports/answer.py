@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from latent_probes.errors import listed
-from latent_probes.reports import abilities, depth, gate_advice, head_to_head, photos
+from latent_probes.reports import abilities, depth, gate_advice, head_to_head, photos, twins
 from latent_probes.results.model import Results
 from latent_probes.results.phrases import more_trials, new_photos_line
 
@@ -43,7 +43,7 @@ def _trouble(results: Results) -> list[str]:
             if len(near) == len(short)
             else "Use a checkpoint that meets it."
         )
-        probes = listed(dict.fromkeys(result.probe for result in short), 3)
+        probes = listed(dict.fromkeys(results.spoken(result.probe) for result in short), 3)
         sentences.append(f"The required rate is not shown to be met on {probes}. {remedy}")
     if absent := [gap.probe for gap in results.gaps if gap.required and gap.status != "error"]:
         sentences.append(f"There is no result for {listed(dict.fromkeys(absent), 3)}, which is required. Restore it.")
@@ -84,6 +84,7 @@ def opening(results: Results) -> Summary:
     elif said:  # the step to ship leads
         sentences.append(f"{said[:-1]} for the run as a whole.")
     sentences += _trouble(results) + gate_advice.gate_answer(results) + _findings(results)
+    sentences += twins.opening(results)
     sentences += [f"The gate ran on the baseline's photos; {new_photos_line(count)}." for count in results.new_photos()]
     sentences += gate_advice.reindex_advice(results) + photos.opening(results) + depth.opening(results)
     if not results.comparison:

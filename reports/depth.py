@@ -36,7 +36,7 @@ def courses(results: Results) -> list[Course]:
 def opening(results: Results) -> list[str]:
     every = courses(results)
     gains = [
-        f"block {course.best} of {course.model} passes {course.probe}"
+        f"block {course.best} of {course.model} passes {results.spoken(course.probe)}"
         for course in every
         if course.usual and course.usual.verdict != "pass" and course.by_block[course.best].verdict == "pass"
     ]

@@ -24,7 +24,7 @@ def shift_line(results: Results, comparison: Comparison) -> str:
     )
 
 
-def _fall(comparison: Comparison) -> str:
+def _fall(results: Results, comparison: Comparison) -> str:
     """The probe, with the figures that decided."""
     deciding = [change for change in comparison.figures if change.ruling == comparison.change]
     moves = [f"{name_of(change)} {old_and_new(change.old, change.new)}" for change in deciding[:2]]
@@ -32,7 +32,7 @@ def _fall(comparison: Comparison) -> str:
         moves = [f"margin {old_and_new(comparison.margin.old, comparison.margin.new)}"]
         if abs((score := comparison.figures[0]).harm) >= 0.05:
             moves.insert(0, f"{score.label} {old_and_new(score.old, score.new)}")
-    return f"{comparison.probe} ({', '.join(moves)})" if moves else comparison.probe
+    return results.spoken(comparison.probe) + (f" ({', '.join(moves)})" if moves else "")
 
 
 def _harm(comparison: Comparison) -> float:
@@ -48,7 +48,8 @@ def _settle(results: Results, undecided: list[Comparison]) -> list[str]:
             probes[more_trials(result, enough)].append(comparison)
     action = "Record the baseline again" if results.run.has_baseline else "Run again"
     return [
-        f"The trials are too few to clear {listed({c.probe: _fall(c) for c in some}.values(), 3)}. {action} {way}."
+        f"The trials are too few to clear {listed({c.probe: _fall(results, c) for c in some}.values(), 3)}. "
+        f"{action} {way}."
         for way, some in probes.items()
     ]
 
@@ -58,11 +59,12 @@ def _what_failed(results: Results, failing: list[Comparison]) -> list[str]:
     regressed = [c for c in failing if c.change == "regressed" and c.trials]
     for name in list(dict.fromkeys(c.encoder for c in regressed))[:3]:
         own = sorted((c for c in regressed if c.encoder == name), key=_harm, reverse=True)
-        sentences.append(f"{results.label(name)} regressed on {listed(map(_fall, own), 3)}.")
+        sentences.append(f"{results.label(name)} regressed on {listed((_fall(results, c) for c in own), 3)}.")
     if shifted := [c for c in failing if c.change == "shifted"]:
         first = shifted[0]
-        sentences.append(f"{results.label(first.encoder)} shifted on {first.probe}. {shift_line(results, first)}")
-        if others := dict.fromkeys(c.probe for c in shifted if c.probe != first.probe):
+        probe = results.spoken(first.probe)
+        sentences.append(f"{results.label(first.encoder)} shifted on {probe}. {shift_line(results, first)}")
+        if others := dict.fromkeys(results.spoken(c.probe) for c in shifted if c.probe != first.probe):
             sentences.append(f"Shares also shifted on {listed(others, 3)}.")
     if (regressed or shifted) and results.run.against:
         sentences.append(
@@ -110,20 +112,21 @@ def _worst_part(results: Results, comparisons: list[Comparison], kind: str) -> l
     aside = "" if part.ruling == "regressed" else ", too little to fail on"
     return [
         f"The {kind} that {'fell' if part.new < part.old else 'rose'} most is {part.part}: {part.label} "
-        f"{old_and_new(part.old, part.new)} in {c.probe} of {results.label(c.encoder)} ({trials}{aside})."
+        f"{old_and_new(part.old, part.new)} in {results.spoken(c.probe)} of {results.label(c.encoder)} "
+        f"({trials}{aside})."
     ]
 
 
 def _under_the_tolerance(results: Results, comparisons: list[Comparison]) -> list[str]:
     """What passes, and should be known all the same."""
     losses = [
-        f"{c.probe} ({name_of(change)} {old_and_new(change.old, change.new)})"
+        f"{results.spoken(c.probe)} ({name_of(change)} {old_and_new(change.old, change.new)})"
         for c in comparisons
         if c.small_loss
         for change in [change for change in c.figures if change.ruling == "small loss"][:1]
     ]
     creeps = [
-        f"{creep.label} of {c.probe} is {creep.new:.3f}, from a best of {creep.best:.3f}"
+        f"{creep.label} of {results.spoken(c.probe)} is {creep.new:.3f}, from a best of {creep.best:.3f}"
         for c in comparisons
         for creep in c.creep
     ]
@@ -178,12 +181,13 @@ def reindex_advice(results: Results) -> list[str]:
 
 
 def _recommendation(results: Results, sweep: Sweep) -> list[str]:
+    goal = results.spoken(sweep.goal or "")
     if not (sweep.recommended and (gain := sweep.gain)):
-        return [f"No step is shown to be better on {sweep.goal} and to pass the gate."] if sweep.goal else []
+        return [f"No step is shown to be better on {goal} and to pass the gate."] if sweep.goal else []
     against = next(c.against for c in results.comparison if c.encoder == sweep.recommended)
     sentences = [
         f"Ship {sweep.recommended}.",
-        f"{sweep.recommended} is the best step on {sweep.goal} among those that pass the gate: "
+        f"{sweep.recommended} is the best step on {goal} among those that pass the gate: "
         f"{gain.difference:+.3f} in {gain.label or gain.by} against {against} "
         f"(interval {span(gain.interval, '+.3f')}).",
     ]
@@ -197,7 +201,7 @@ def sweep_answer(results: Results, sweep: Sweep) -> list[str]:
     firsts = [c for c in held_against if sweep.first_regressed.get(c.probe) == c.encoder]
     firsts.sort(key=lambda c: (sweep.steps.index(c.encoder), c.probe))
     outcome = f"{len(failing)} of {len(sweep.steps)} steps fail the gate" if failing else "every step passes the gate"
-    causes = [f"{c.probe} first {c.change} at {c.encoder}" for c in firsts]
+    causes = [f"{results.spoken(c.probe)} first {c.change} at {c.encoder}" for c in firsts]
     sentences.append(f"In the sweep {sweep.name}, {outcome}{': ' if causes else ''}{listed(causes, 3)}.")
     shown_worse = {c.encoder for c in held_against if c.change != "undecided"}
     if doubtful := [c for c in held_against if c.encoder not in shown_worse]:
@@ -218,7 +222,7 @@ def margin_lines(results: Results) -> list[str]:
     for comparison in results.comparison:
         if comparison.notes and comparison.margin and not comparison.fails and comparison.direction != "ignored":
             probes[comparison.encoder].append(
-                f"{comparison.probe} ({old_and_new(comparison.margin.old, comparison.margin.new)})"
+                f"{results.spoken(comparison.probe)} ({old_and_new(comparison.margin.old, comparison.margin.new)})"
             )
     return [
         f"The margin of {results.label(name)} moved on {listed(some, 3)}. That alone fails neither a probe on "

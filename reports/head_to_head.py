@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -53,10 +54,15 @@ def standings(results: Results) -> list[Standing]:
     return found
 
 
+def _where(results: Results, probes: Iterable[str]) -> str:
+    """The words that a sentence needs if it is about drawn probes alone."""
+    return " on drawings" if all((result := results.get(probe)) and result.on_drawings for probe in probes) else ""
+
+
 def lead_line(results: Results, lead: Lead) -> str:
     return (
         f"{results.label(lead.better)} leads {results.label(lead.worse)} by {lead.difference:.2f} in "
-        f"{lead.label or lead.by} ({span(lead.interval)}, {lead.trials} trials)."
+        f"{lead.label or lead.by}{_where(results, [lead.probe])} ({span(lead.interval)}, {lead.trials} trials)."
     )
 
 
@@ -65,10 +71,11 @@ def _pairs(results: Results, pairs: list[tuple[str, str]]) -> str:
 
 
 def level_line(results: Results, standing: Standing) -> str:
+    where = _where(results, [standing.probe])
     if not standing.leads and not standing.strangers:
-        return "A tie: none can be told apart."
+        return f"A tie{where}: none can be told apart."
     kinds = {
-        "Tied, as far as the trials tell": standing.level,
+        f"Tied{where}, as far as the trials tell": standing.level,
         "Not ranked, having run on different photos": standing.strangers,
     }
     return " ".join(f"{kind}: {_pairs(results, pairs)}." for kind, pairs in kinds.items() if pairs)
@@ -85,7 +92,9 @@ def _edge(results: Results, better: str, worse: str) -> str:
     """The probes on which one encoder leads another, with the leads in score first."""
     leads = [lead for lead in _leads(results) if (lead.better, lead.worse) == (better, worse)]
     leads.sort(key=lambda lead: (lead.by != "score", -lead.difference))
-    return listed((lead.probe for lead in leads), 3)
+    drawn = [lead.probe for lead in leads if _where(results, [lead.probe])]
+    others = [lead.probe for lead in leads if lead.probe not in drawn]
+    return ", and for ".join(filter(None, [listed(others, 3), f"{listed(drawn, 3)} on drawings" if drawn else ""]))
 
 
 def _unbeaten(results: Results, names: list[str]) -> list[str]:
@@ -104,28 +113,30 @@ def _searches_better(found: list[Standing], name: str) -> str | None:
     return None
 
 
-def _tie(found: list[Standing]) -> list[str]:
+def _tie(results: Results, found: list[Standing]) -> list[str]:
     ways = dict.fromkeys(more_trials(standing.results[0]) for standing in found)
     return [
-        "The encoders are tied: they cannot be told apart.",
+        f"The encoders are tied{_where(results, (standing.probe for standing in found))}: they cannot be told apart.",
         f"Choose on other grounds, or, for a closer look, run them {' or '.join(ways)}.",
     ]
 
 
 def _headline(results: Results, found: list[Standing], top: list[str]) -> list[str]:
     labels = [results.label(name) for name in top]
+    where = _where(results, (standing.probe for standing in found))
     if len(top) > 1:
-        return [f"{listed(labels[:-1], 4)} and {labels[-1]} are tied overall."]
+        return [f"{listed(labels[:-1], 4)} and {labels[-1]} are tied overall{where}."]
     if not top:
-        return ["No encoder is ahead overall."]
+        return [f"No encoder is ahead overall{where}."]
     if other := _searches_better(found, top[0]):
         return [
             "No encoder is ahead overall.",
             f"{labels[0]} wins the most probes, but {results.label(other)} has the higher figures in the plain search.",
         ]
     if any(lead.worse == top[0] for lead in _leads(results)):
-        return [f"{labels[0]} leads overall, but not on every probe."]
-    return [f"{labels[0]} leads.", "No other encoder is shown to beat it on any probe."]
+        return [f"{labels[0]} leads overall{where}, but not on every probe."]
+    where = _where(results, (lead.probe for lead in results.ranking if lead.better == top[0]))
+    return [f"{labels[0]} leads{where}.", "No other encoder is shown to beat it on any probe."]
 
 
 def summary(results: Results) -> list[str]:
@@ -139,7 +150,7 @@ def summary(results: Results) -> list[str]:
             *_choices(results, found, []),
         ]
     if not found or not _leads(results):
-        return _tie(found) if found else []
+        return _tie(results, found) if found else []
     top = _unbeaten(results, list(dict.fromkeys(r.encoder for standing in found for r in standing.results)))
     return _headline(results, found, top) + _choices(results, found, top)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from latent_probes.reports import answer, head_to_head, photos, wording
+from latent_probes.reports import answer, head_to_head, photos, twins, wording
 from latent_probes.reports.abilities import standalone
 from latent_probes.results.matrix import Cell, sections
 from latent_probes.results.model import Results
@@ -34,7 +34,7 @@ def _head_to_head(results: Results) -> list[str]:
 
 
 def render(results: Results) -> str:
-    opening = answer.opening(results)
+    opening, cautions = answer.opening(results), twins.cautions(results)
     lines = [f"## latent-probes: {escape(opening.headline)}", "", *(f"{escape(s)}\n" for s in opening.sentences)]
     if results.gate and (reasons := results.gate.reasons):
         lines += ["### Why it fails", "", *(f"- {escape(line)}" for line in reasons), ""]
@@ -45,6 +45,8 @@ def render(results: Results) -> str:
             names = present[start : start + _COLUMNS]
             table = [["", *(escape(results.label(name)) for name in names)], ["---"] * (len(names) + 1)]
             table += [[escape(row), *(_cell(cells.get(name)) for name in names)] for row, cells in section.rows.items()]
+            for row, line in zip(section.rows, table[2:], strict=True):
+                line[0] += f" ({escape(cautions[row])})" if row in cautions else ""
             lines += [*(f"| {' | '.join(row)} |" for row in table), ""]
     notes = [f"{wording.sample_line(results)}. {wording.RULE}", *(results.gate.notes if results.gate else [])]
     notes += photos.terminal_lines(results) + wording.notes(results)

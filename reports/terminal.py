@@ -5,14 +5,14 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Callable, Iterable
 
-from latent_probes.reports import answer, photos, wording
+from latent_probes.reports import answer, photos, twins, wording
 from latent_probes.reports.gate_advice import drift_lines, margin_lines
 from latent_probes.reports.head_to_head import METHOD, lead_line, level_line, standings, summary
 from latent_probes.results.matrix import Cell, Section, sections
 from latent_probes.results.model import Results
 
 _CELL = 10
-_WIDEST = 22
+_WIDEST, _WIDEST_ROW = 22, 30
 #: The report has the rest.
 _MOST_REASONS = 12
 _MOST_DRIFTS = 5
@@ -34,7 +34,7 @@ def _cell_lines(cell: Cell) -> list[str]:
 def _table(
     results: Results, parts: list[Section], width: int, show: Callable[[Cell], list[str]], least: int = _CELL
 ) -> list[str]:
-    first = min(max(len(name) for part in parts for name in [part.title, *part.rows]) + 2, _WIDEST + 2)
+    first = min(max(len(name) for part in parts for name in [part.title, *part.rows]) + 2, _WIDEST_ROW + 2)
     blocks: list[dict[str, int]] = [{}]
     for name in results.encoders:
         size = max(least, min(len(name), _WIDEST)) + 1
@@ -51,6 +51,7 @@ def _table(
         return ["".join("".join(c[i : i + 1]).ljust(size) for c, size in columns).rstrip() for i in range(height)]
 
     lines: list[str] = []
+    cautions = twins.cautions(results)
     for block in blocks:
         lines += band("", {name: [results.label(name)] for name in block}, block)
         for part in parts:
@@ -58,6 +59,7 @@ def _table(
                 lines.append(f"{part.title} ".ljust(first + sum(block.values()) - 1, "-"))
                 for row, cells in rows.items():
                     lines += band(row, {name: show(cell) for name, cell in cells.items()}, block)
+                    lines += [f"  {line}" for line in wrapped([cautions.get(row, "")], width - 2)]
         lines.append("")
     return lines
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from latent_probes.errors import listed
 from latent_probes.numerics.stats import BAR
+from latent_probes.reports import twins
 from latent_probes.reports.gate_advice import margin_lines
 from latent_probes.results.model import Results
 from latent_probes.results.records import ClaimResult, Example
@@ -86,5 +87,6 @@ def notes(results: Results) -> list[str]:
         for note in info.notes:
             about.setdefault(note, []).append(results.label(name))
     lines = [STAND_IN] if any(info.stand_in for info in results.encoders.values()) else []
+    lines += twins.caution_lines(results) + twins.lines(results)
     lines += _not_run_lines(results) + results.run.notes + margin_lines(results)
     return lines + [f"{listed(places, 3)}: {note}" for note, places in about.items()]

@@ -102,6 +102,6 @@ def conflict_grids(folder: Path, seed: int) -> list[Grid]:
     """Grids of two textures by up to three shapes. No source photo is in two of them."""
     conflicts = read_conflicts(folder)
     deals = [_deal(conflicts, Sampler(seed, "cue conflict", number)) for number in range(_DEALS)]
-    if not (fullest := max(deals, key=lambda grids: sum(len(grid.stimuli) for grid in grids))):
+    if not (fullest := max(deals, key=lambda grids: (len(grids), sum(len(grid.stimuli) for grid in grids)))):
         raise DataError(f"{folder} has no two shapes that both come in the same two textures. {_REMEDY}")
     return fullest

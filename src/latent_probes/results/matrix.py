@@ -125,7 +125,9 @@ def _probes(results: Findings) -> Section:
         cell.comparison = comparison
         if comparison.change == "incomparable":
             cell.word = "error"
-    section = Section("Probes", {probe: {} for probe in sorted(probe for probe, _ in cells)})
+    drawings = {r.probe: r.twin_of for r in results.results if r.twin_of}
+    rows = sorted({probe for probe, _ in cells}, key=lambda row: (drawings.get(row, row), row in drawings, row))
+    section = Section("Probes", {row: {} for row in rows})
     references = {c.against for c in results.comparison} - {c.encoder for c in results.comparison}
     for cell in cells.values():
         if results.comparison:

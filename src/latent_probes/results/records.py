@@ -168,6 +168,11 @@ class ProbeResult(CellRecord):
     def bar(self) -> float:
         return BAR if self.figures[0].bar is None else self.figures[0].bar
 
+    @property
+    def on_drawings(self) -> bool:
+        """Earlier releases did not record it, but all their built-in probes were drawn."""
+        return self.drawn or (self.built_in and not self.on_photos)
+
     def figure(self, name: str) -> Reading | None:
         return next((figure for figure in self.figures if figure.name == name), None)
 
@@ -367,11 +372,15 @@ class Findings(Record):
         """
         probes: dict[int, list[str]] = {}
         for result in (result for result in self.results if result.new_photos):
-            surer = (r for r in self.results if r.gallery and r.markers == result.markers == ["photos"])
+            surer = (r for r in self.results if r.gallery and r.markers == ["photos"] and "photos" in result.markers)
             count = (result if result.gallery else next(surer, result)).new_photos
             if count and result.probe not in probes.setdefault(count, []):
                 probes[count].append(result.probe)
         return probes
+
+    def spoken(self, probe: str) -> str:
+        """Its id for a sentence, which must not let a result on drawings read as one on photographs."""
+        return f"{probe} on drawings" if (result := self.get(probe)) and result.on_drawings else probe
 
     def label(self, encoder: str) -> str:
         """The name to show. The stand-in never appears without saying what it is."""

@@ -36,6 +36,9 @@ class Evidence:
                 shown = self._shown(trial, content)
                 picture = add_picture(self.pictures, trial.stimuli[content].draw()) if shown else None
                 panels.append(Panel(role=role, label=self.name(trial, content), picture=picture))
-            else:
-                panels.append(Panel(role=role, label="", picture=add_picture(self.pictures, content)))
+            else:  # a picture that the measure made shows something of the images that it was made from
+                shown = all(self._shown(trial, index) for index in range(len(trial.stimuli)))
+                panels.append(
+                    Panel(role=role, label="", picture=add_picture(self.pictures, content) if shown else None)
+                )
         return Example(caption=prefix + scored.caption, panels=panels)
