@@ -40,12 +40,13 @@ def cut_episodes(album: Album, *, count: int, seed: int) -> Episodes:
             f"{listed(map(repr, deck.lonely))}. Two classes need more."
         )
     size = min(len(deck.classes), CLASSES_PER_EPISODE)
+    keys = {label: folded(album.class_numbers.get(label, label)) for label in deck.classes}
     episodes: list[Episode] = []
     turns: Counter[str] = Counter()
     run_out: list[str] = []
     while len(episodes) < count:
         chosen: list[Entry] = []
-        order = {label: (turns[label], rank(seed, f"{len(episodes)}/{folded(label)}")) for label in deck.classes}
+        order = {label: (turns[label], rank(seed, f"{len(episodes)}/{keys[label]}")) for label in deck.classes}
         for label in sorted(order, key=order.__getitem__):
             if len(chosen) < 2 * size:
                 chosen += deck.take_two(label)

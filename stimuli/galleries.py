@@ -19,7 +19,7 @@ from latent_probes.stimuli.folders import rank
 from latent_probes.stimuli.images import Digests, Photo
 from latent_probes.stimuli.pairs import Pair, shuffled_pairs
 from latent_probes.stimuli.rosters import Roster, find, mark, marks
-from latent_probes.stimuli.splits import kind_of, sides
+from latent_probes.stimuli.splits import search_sides
 
 MOST_QUERIES = 1000
 
@@ -169,30 +169,9 @@ def _with_matches(sampling: _Sampling, pool: list[Entry], queries: list[Entry], 
     return list(taken.values())
 
 
-def _split(album: Album) -> tuple[list[Entry], list[Entry], list[str]]:
-    """The queries, the photos that they search, and notes. No queries means each photo against the others."""
-    names = sorted({entry.split for entry in album.entries})
-    asking, searched = sides(names)
-    if not album.labelled or not asking or not searched:
-        if len(names) < 2:
-            return [], album.entries, []
-        cause = "they do not name both queries and a gallery" if album.labelled else "there are no labels"
-        return [], album.entries, [f"The splits {listed(map(repr, names))} are pooled, since {cause}."]
-    queries = [entry for entry in album.entries if entry.split in asking]
-    pool = [entry for entry in album.entries if entry.split in searched]
-    shared = {entry.label for entry in queries} & {entry.label for entry in pool}
-    if not shared and "query" not in map(kind_of, asking):
-        return [], queries, [f"{listed(asking)} shares no class with {listed(searched)}, so it searches itself."]
-    notes = [f"The queries are from {listed(asking)}, and the gallery from {listed(searched)}."]
-    if others := [name for name in names if name not in asking + searched]:
-        left_out = len(album.entries) - len(queries) - len(pool)
-        notes.append(f"{left_out} photo(s) of other splits are left out: {listed(map(repr, others))}.")
-    return queries, pool, notes
-
-
 def photo_gallery(album: Album, *, size: int, seed: int) -> Gallery:
     """A gallery of up to `size` photos, and up to as many queries, but no more than 1,000."""
-    asking, pool, notes = _split(album)
+    asking, pool, notes = search_sides(album)
     sampling, most = _Sampling(album.digests), min(size, MOST_QUERIES)
     queries = sampling.distinct(shuffled(asking, seed), most)
     photos = _with_matches(sampling, shuffled(pool, seed), queries, size)
@@ -208,7 +187,7 @@ def photo_gallery(album: Album, *, size: int, seed: int) -> Gallery:
 
 
 def _photo_gallery_again(album: Album, seed: int, roster: Roster) -> Gallery | None:
-    (asking, pool, notes), sampling = _split(album), _Sampling(album.digests)
+    (asking, pool, notes), sampling = search_sides(album), _Sampling(album.digests)
     queries = find(roster.queries, shuffled(asking or pool, seed), album.digests)
     photos = find(roster.photos, shuffled(pool, seed), album.digests)
     if queries is None or photos is None:
@@ -283,6 +262,8 @@ def _of_pairs(pairs: list[Pair], digests: Digests, size: int, seed: int, roster:
                 yield replace(originals[pair.row], photo=Photo(pair.after), row=pair.row)
 
     notes = [_sampled(size, f"{len(pairs):,} pairs")] if len(photos) == size < len(pairs) else []
+    if "" in subjects and len(subjects) > 1:
+        notes.append("Some pairs have no label, so no label is used: each query's one match is its own partner.")
     queries = (asking := _Sampling(digests)).distinct(afters(), MOST_QUERIES)
     roster = roster or Roster(2 * (len(pairs) - len(asking.copies)), marks(photos, digests), marks(queries, digests))
     photos, queries = sampling.regrouped(photos), sampling.regrouped(queries)

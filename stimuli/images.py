@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import hashlib
 import io
+import os
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import ClassVar
 
@@ -20,6 +22,20 @@ from latent_probes.errors import DataError, one_line
 MAX_PIXELS = 64_000_000
 #: A photo with a longer short side is reduced to this, which bounds a batch's memory.
 MAX_SHORT_SIDE = 1024
+_HEIF = (".heic", ".heif", ".hif")
+
+
+@cache
+def _image_suffixes() -> frozenset[str]:
+    with suppress(ImportError):
+        import pillow_heif
+
+        pillow_heif.register_heif_opener()
+    return frozenset({".jfif", *_HEIF, *Image.registered_extensions()})
+
+
+def has_image_suffix(name: str) -> bool:
+    return os.path.splitext(name)[1].lower() in _image_suffixes()  # noqa: PTH122
 
 
 def pixel_digest(image: Image.Image) -> str:
@@ -81,29 +97,33 @@ def _to_srgb(image: Image.Image, profile: bytes) -> Image.Image:
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[Image.Image]:
+def opened(file: Path | bytes, name: str = "") -> Iterator[Image.Image]:
     """The file with only its header read. Any failure inside the block is reported with the file's name."""
-    too_large = f"{path} has over {MAX_PIXELS:,} pixels, the limit. Scale it down or remove it."
+    name = name or str(file)
+    too_large = f"{name} has over {MAX_PIXELS:,} pixels, the limit. Scale it down or remove it."
+    _image_suffixes()
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", Image.DecompressionBombWarning)
-            image = Image.open(path)
+            image = Image.open(io.BytesIO(file) if isinstance(file, bytes) else file)
         with image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             yield image
     except Image.DecompressionBombError:
         raise DataError(too_large) from None
-    except (OSError, ValueError, SyntaxError, EOFError, DataError) as error:
+    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, DataError) as error:
+        if name.lower().endswith(_HEIF) and ".heic" not in Image.registered_extensions():
+            raise DataError(f"{name} is a HEIC photo, which needs an extra. Run: pip install pillow-heif") from error
         cause = str(error) if isinstance(error, DataError) else one_line(error)
         raise DataError(
-            f"{path} cannot be read as an image ({cause}). Convert it to PNG or JPEG, or remove it."
+            f"{name} cannot be read as an image ({cause}). Convert it to PNG or JPEG, or remove it."
         ) from error
 
 
-def read_image(path: Path) -> Image.Image:
-    with opened(path) as file:
-        image = as_viewed(file)
+def read_image(file: Path | bytes, name: str = "") -> Image.Image:
+    with opened(file, name) as raw:
+        image = as_viewed(raw)
     scale = MAX_SHORT_SIDE / min(image.size)
     if scale < 1:
         image = image.resize((round(image.width * scale), round(image.height * scale)), Image.Resampling.LANCZOS)
@@ -125,16 +145,16 @@ class Photo:
         return read_image(self.path)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, slots=True)
 class Picture:
-    """An image that is already in memory."""
+    """An image that has no file of its own: one in memory, or a function that gives it when it is drawn."""
 
-    image: Image.Image
+    image: Image.Image | Callable[[], Image.Image]
     name: str = "image"
     private: bool = True
 
     def draw(self) -> Image.Image:
-        return as_viewed(self.image)
+        return as_viewed(self.image() if callable(self.image) else self.image)
 
 
 @dataclass

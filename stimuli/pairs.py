@@ -7,14 +7,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from latent_probes.errors import DataError, listed
-from latent_probes.stimuli.albums import GROUP_HEADINGS, LABEL_HEADINGS
-from latent_probes.stimuli.folders import check_headers, images_under, listed_files, rank, subfolders
+from latent_probes.stimuli.folders import check_headers, images_under, rank, subfolders
 from latent_probes.stimuli.images import Digests, Photo
+from latent_probes.stimuli.listed_files import FileFinder
+from latent_probes.stimuli.roles import GROUP_HEADINGS, LABEL_HEADINGS
 from latent_probes.stimuli.rosters import Roster, mark
-from latent_probes.stimuli.tables import folded, one_spelling, read_table
+from latent_probes.stimuli.table_files import read_table
+from latent_probes.stimuli.tables import MISSING, Table, folded, meaning, one_spelling
 from latent_probes.stimuli.trials import Grid
 
-_COLUMNS = {"before": ("before", "beforepath"), "after": ("after", "afterpath")}
+_COLUMNS = (("before", "beforepath"), ("after", "afterpath"))
 
 
 @dataclass(frozen=True)
@@ -45,14 +47,29 @@ def _from_folders(first: Path, second: Path) -> list[Pair]:
 
 
 def _from_table(path: Path) -> list[Pair]:
-    table = read_table(path, _COLUMNS)
-    before, after = (listed_files(table, table.find(accepted) or name) for name, accepted in _COLUMNS.items())
-    group, label = table.find(GROUP_HEADINGS), table.find(LABEL_HEADINGS)
-    blank = [""] * len(before)
-    subjects = [folded(cell) for cell in table.column(group)] if group else blank
-    labels = one_spelling(table.column(label, blanks=True)) if label else blank
-    rows = [f"line {line}" for line in table.rows]
-    return [Pair(*cells) for cells in zip(before, after, rows, subjects, labels, strict=True)]
+    table = read_table(path, [_COLUMNS])
+    headings = [heading for accepted in _COLUMNS if (heading := table.find(accepted))]
+    if len(headings) < 2:
+        raise DataError(
+            f"{path} has no header row with the columns before and after. Add the header before,after."
+            + f" Its headings are {listed(table.header, 20)}." * table.headed
+        )
+    finder = FileFinder(table, path.parent, "Give paths relative to the table's folder.")
+    before, after = ([finder.find(cell, i, one) for i, cell in enumerate(table.column(one))] for one in headings)
+    subjects, labels = (_filled(table, table.find(accepted)) for accepted in (GROUP_HEADINGS, LABEL_HEADINGS))
+    cells = zip(before, after, table.rows, map(meaning, subjects), one_spelling(labels), strict=True)
+    return [Pair(*row) for row in cells]
+
+
+def _filled(table: Table, heading: str | None) -> list[str]:
+    """A label may be blank, and the pairs then count as unlabelled."""
+    if heading is None:
+        return [""] * len(table.rows)
+    cells = table.column(heading, blanks=heading == table.find(LABEL_HEADINGS))
+    for index, cell in enumerate(cells):
+        if cell in MISSING:
+            raise DataError(f"{table.where(index)} has no {heading}, only {cell}. Fill it in or remove the row.")
+    return cells
 
 
 def _read(source: Path) -> list[Pair]:

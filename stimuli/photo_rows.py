@@ -1,10 +1,11 @@
-"""Photos given from Python, read as a table."""
+"""Photos given from Python, read as tables."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
@@ -13,8 +14,8 @@ import numpy as np
 from PIL import Image
 
 from latent_probes.errors import DataError, one_line
-from latent_probes.stimuli.images import Photo, Picture
-from latent_probes.stimuli.tables import find_heading
+from latent_probes.stimuli.images import Picture, read_image
+from latent_probes.stimuli.tables import Table, as_text
 
 _CHANNELS = ((), (3,), (4,))
 _FORMS = "Give {label: [images]}, (image, label) pairs, rows such as {'image': ..., 'label': ...}, or images alone."
@@ -22,37 +23,99 @@ _FORMS = "Give {label: [images]}, (image, label) pairs, rows such as {'image': .
 
 @dataclass(frozen=True)
 class Records:
-    rows: list[dict[str, Any]]
+    #: One, or one for each split.
+    tables: list[Table]
 
     @classmethod
     def of(cls, photos: Any) -> Records:
-        """From a mapping of labels to images, a data frame, or any iterable of images, tuples or mappings."""
-        if isinstance(photos, Mapping):
-            if not all(_is_many(images) for images in photos.values()):
-                raise DataError(f"Each label needs a list of images. {_FORMS}")
-            photos = _from_mapping(photos)
-        elif hasattr(photos, "iterrows"):
-            photos = photos.astype(object).where(photos.notna(), None).to_dict("records")
-        rows = [_as_row(item) for item in photos] if _is_many(photos) else []
-        if not rows:
-            raise DataError(f"There are no photos in this {type(photos).__name__}. {_FORMS}")
-        return cls(rows)
+        """From a data set, a data frame, a mapping of labels to images, or any iterable of images, tuples or rows."""
+        if isinstance(photos, Mapping) and photos and all(map(_is_data_set, photos.values())):
+            return cls([replace(_table(part), split=str(split)) for split, part in photos.items()])
+        return cls([_table(photos)])
 
-    @property
-    def header(self) -> list[str]:
-        return list(dict.fromkeys(heading for row in self.rows for heading in row))
 
-    def find(self, accepted: Sequence[str]) -> str | None:
-        return find_heading(self.header, accepted)
+def _is_data_set(thing: object) -> bool:
+    return hasattr(thing, "features") or hasattr(thing, "classes") or hasattr(thing, "iterrows")
 
-    def column(self, heading: str, *, blanks: bool = False) -> list[str]:
-        cells = [_as_text(row.get(heading)) for row in self.rows]
-        if not blanks and "" in cells:
-            raise DataError(f"Item {cells.index('')} of the photos has no {heading}. Fill it in or remove the item.")
-        return cells
 
-    def photos(self, heading: str) -> list[Photo | Picture]:
-        return [_as_photo(index, row.get(heading)) for index, row in enumerate(self.rows)]
+def _table(photos: Any) -> Table:
+    if hasattr(photos, "features") and hasattr(photos, "format") and photos.format["type"] != "custom":
+        table = _of_hugging_face(photos)
+    elif hasattr(photos, "targets") and getattr(photos, "target_transform", True) is None and _yields_targets(photos):
+        table = _of_torchvision(photos)
+    else:
+        table = Table.of_mappings(None, {f"item {i}": _as_row(item) for i, item in enumerate(_items(photos))})
+    if not table.rows:
+        raise DataError(f"There are no photos in this {type(photos).__name__}. {_FORMS}")
+    return replace(table, class_names=_class_names(photos))
+
+
+def _items(photos: Any) -> Iterable[Any]:
+    if isinstance(photos, Mapping):
+        if not all(_is_many(images) for images in photos.values()):
+            raise DataError(f"Each label needs a list of images. {_FORMS}")
+        return _from_mapping(photos)
+    if hasattr(photos, "iterrows"):
+        return photos.astype(object).where(photos.notna(), None).to_dict("records")
+    if hasattr(photos, "to_pylist"):
+        return photos.to_pylist()
+    return photos if _is_many(photos) else []
+
+
+def _class_names(photos: Any) -> dict[str, Sequence[str]]:
+    """Hugging Face keeps them in each column's feature, and torchvision in `classes`, under any `Subset`."""
+    if isinstance(features := getattr(photos, "features", None), Mapping):
+        return {heading: kind.names for heading, kind in features.items() if hasattr(kind, "int2str")}
+    if hasattr(photos, "indices") and hasattr(photos, "dataset"):
+        return _class_names(photos.dataset)
+    classes = getattr(photos, "classes", None)
+    if not isinstance(classes, list | tuple) or getattr(photos, "target_transform", None):
+        return {}
+    names = [name[0] if isinstance(name, tuple) else name for name in classes]  # ImageNet gives each several
+    return {"label": names} if all(isinstance(name, str) for name in names) else {}
+
+
+def _of_hugging_face(dataset: Any) -> Table:
+    """An image is decoded when it is drawn."""
+    images = [heading for heading, kind in dataset.features.items() if type(kind).__name__ == "Image"]
+
+    def read(heading: str) -> list[Any]:
+        column = dataset.with_format(None).select_columns([heading])
+        if heading in images:
+            return [partial(_item, column, index, heading) for index in range(len(column))]
+        return column[:][heading]
+
+    return Table(None, dataset.column_names, [f"item {index}" for index in range(len(dataset))], read, images)
+
+
+def _yields_targets(dataset: Any) -> bool:
+    """A subclass may give other items than its `targets` say."""
+    if not len(dataset) == len(dataset.targets) > 0:
+        return False
+    items = {index: dataset[index] for index in range(0, len(dataset), 1 + len(dataset) // 8)}
+    return all(
+        isinstance(item, tuple) and len(item) == 2 and isinstance(item[1], int) and item[1] == dataset.targets[index]
+        for index, item in items.items()
+    )
+
+
+def _of_torchvision(dataset: Any) -> Table:
+    """An image is read when it is first drawn, and then kept, since a transform may be random."""
+    item = cache(partial(_item, dataset))
+    cells: dict[str, list[Any]] = {
+        "image": [partial(item, i, 0) for i in range(len(dataset))],
+        "label": list(map(int, dataset.targets)),
+    }
+    return Table(None, list(cells), [f"item {index}" for index in range(len(dataset))], cells.__getitem__)
+
+
+def _item(dataset: Any, index: int, key: str | int) -> Image.Image:
+    where = f"Item {index} of the photos"
+    try:
+        cell = dataset[index][key]
+    except (OSError, ValueError) as error:
+        raise DataError(f"{where} cannot be read ({one_line(error)}). Mend or remove it.") from error
+    return read_image(Path(path)) if (path := path_in(cell)) else _as_image(cell, where)
 
 
 def _from_mapping(photos: Mapping[Any, Any]) -> list[Any]:
@@ -77,25 +140,43 @@ def _as_row(item: object) -> dict[str, Any]:
     return dict(zip(("image", "label", "group"), item, strict=False))
 
 
-def _as_text(cell: Any) -> str:
-    return "" if cell is None or (isinstance(cell, float) and np.isnan(cell)) else str(cell).strip()
+def path_in(cell: object) -> str | None:
+    """The path or the id in a cell, or None if it holds something else, such as the image itself."""
+    if isinstance(cell, Mapping) and "path" in cell and cell.get("bytes") is None:
+        cell = cell["path"]
+    if isinstance(cell, os.PathLike):
+        return os.fsdecode(cell)
+    return as_text(cell) if isinstance(cell, str | int | None) else None
 
 
-def _as_photo(index: int, image: object) -> Photo | Picture:
-    if isinstance(image, str | os.PathLike):
-        return Photo(Path(image))
+def as_picture(cell: Any, table: Table, index: int) -> Picture:
+    return Picture(cell if callable(cell) else _when_drawn(cell, table.where(index)), table.rows[index])
+
+
+def _when_drawn(cell: object, where: str) -> Any:
+    content = _bytes_in(cell)
+    return _as_image(cell, where) if content is None else partial(read_image, content, where)
+
+
+def _bytes_in(cell: object) -> bytes | None:
+    content = cell.get("bytes") if isinstance(cell, Mapping) else cell
+    return bytes(content) if isinstance(content, bytes | bytearray | memoryview) else None
+
+
+def _as_image(image: object, where: str) -> Image.Image:
+    if (content := _bytes_in(image)) is not None:
+        return read_image(content, where)
     if isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.ndim > 1 and image.shape[2:] in _CHANNELS:
         image = Image.fromarray(image)
     if not isinstance(image, Image.Image):
         raise DataError(
-            f"Item {index} of the photos is a {type(image).__name__}, which is no image. Give Pillow images, paths "
+            f"{where} is a {type(image).__name__}, which is no image. Give Pillow images, paths, a file's bytes "
             "or uint8 arrays of height × width × 3, without the model's preprocessing."
         )
     try:
         image.load()
     except (OSError, ValueError, AssertionError) as error:
         raise DataError(
-            f"Item {index} of the photos cannot be read ({one_line(error)}). Its file is damaged or already closed. "
-            "Give its path instead."
+            f"{where} cannot be read ({one_line(error)}). Its file is damaged or already closed. Give its path instead."
         ) from error
-    return Picture(image, f"item {index}")
+    return image

@@ -8,8 +8,12 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from latent_probes.errors import listed
+from latent_probes.stimuli.entries import Album, Entry
 from latent_probes.stimuli.folders import subfolders
 
+#: The split of photos that search each other, where no photo is only a query or only in the gallery.
+BOTH_SIDES = "query and gallery"
 #: The words by which a split is known. `val` and `test` are both held out, but are two splits.
 _KINDS = {
     **dict.fromkeys(["query", "queries", "probe"], "query"),
@@ -38,7 +42,12 @@ def split_folders(folders: Sequence[Path]) -> list[Path]:
     return named if len(named) == len(folders) or share_classes else []
 
 
-def sides(splits: Sequence[str]) -> tuple[list[str], list[str]]:
+def class_folder(parts: Sequence[str], classes: str | None) -> str:
+    """The class of a file with this path, from under any split's folder. Empty for a file in no folder."""
+    return "" if len(parts) < 2 else parts[-2 if classes == "leaf" else 0]
+
+
+def _sides(splits: Sequence[str]) -> tuple[list[str], list[str]]:
     """The splits that are the queries, and those that are the gallery. Either may be empty."""
 
     def of_kind(*kinds: str) -> list[str]:
@@ -50,3 +59,28 @@ def sides(splits: Sequence[str]) -> tuple[list[str], list[str]]:
     if gallery := of_kind("gallery"):
         return held_out, gallery
     return held_out, of_kind("train")
+
+
+def search_sides(album: Album) -> tuple[list[Entry], list[Entry], list[str]]:
+    """The queries, the photos that they search, and notes. No queries means each photo against the others."""
+    names = sorted({entry.split for entry in album.entries})
+    if BOTH_SIDES in names:
+        pool = [entry for entry in album.entries if entry.split == BOTH_SIDES]
+        left_out = len(album.entries) - len(pool)
+        return [], pool, [f"{left_out} photo(s) are neither queries nor gallery, and are left out."] * bool(left_out)
+    asking, searched = _sides(names)
+    if not album.labelled or not asking or not searched:
+        if len(names) < 2:
+            return [], album.entries, []
+        cause = "they do not name both queries and a gallery" if album.labelled else "there are no labels"
+        return [], album.entries, [f"The splits {listed(map(repr, names))} are pooled, since {cause}."]
+    queries = [entry for entry in album.entries if entry.split in asking]
+    pool = [entry for entry in album.entries if entry.split in searched]
+    shared = {entry.label for entry in queries} & {entry.label for entry in pool}
+    if not shared and "query" not in map(kind_of, asking):
+        return [], queries, [f"{listed(asking)} shares no class with {listed(searched)}, so it searches itself."]
+    notes = [f"The queries are from {listed(asking)}, and the gallery from {listed(searched)}."]
+    if others := [name for name in names if name not in asking + searched]:
+        left_out = len(album.entries) - len(queries) - len(pool)
+        notes.append(f"{left_out} photo(s) of other splits are left out: {listed(map(repr, others))}.")
+    return queries, pool, notes

@@ -1,22 +1,20 @@
-"""Reading a CSV file as people and spreadsheets save it."""
+"""A table of photos, whatever it was read from, and what its headings and cells mean."""
 
 from __future__ import annotations
 
-import csv
-import io
+import math
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any
 
-from latent_probes.errors import DataError, listed, one_line
+from latent_probes.errors import DataError
 
-#: For each column that is looked for, the headings that it may have.
-Headings: TypeAlias = Mapping[str, Sequence[str]]
-
-_DELIMITERS = "\t;|,"
+#: How R, pandas, spreadsheets and databases write a missing value.
+MISSING = frozenset({"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N"})
 
 
 def folded(text: str) -> str:
@@ -24,31 +22,21 @@ def folded(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", text).casefold().split())
 
 
+def meaning(cell: str) -> str:
+    """A cell as people mean it. A column of whole numbers turns to `1.0` once it has had a gap."""
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", folded(cell))
+
+
+def one_spelling(cells: Sequence[str]) -> list[str]:
+    """The cells, each spelt like the first that means the same."""
+    first: dict[str, str] = {}
+    spellings = {cell: first.setdefault(meaning(cell), cell) for cell in dict.fromkeys(cells)}
+    return [spellings[cell] for cell in cells]
+
+
 def heading_key(heading: str) -> str:
     """A heading without its case, spaces and punctuation, so that `Patient ID` is `patient_id`."""
     return re.sub(r"[\W_]", "", folded(heading))
-
-
-@dataclass(frozen=True)
-class Table:
-    path: Path
-    header: list[str]
-    #: Each row's cells by its line number.
-    rows: dict[int, list[str]]
-
-    def find(self, accepted: Sequence[str]) -> str | None:
-        """The heading, as the file spells it, of the first of these columns that it has."""
-        return find_heading(self.header, accepted)
-
-    def column(self, heading: str, *, blanks: bool = False) -> list[str]:
-        if [heading_key(other) for other in self.header].count(heading_key(heading)) > 1:
-            raise DataError(f"{self.path} has two columns headed {heading!r}. Rename or remove one.")
-        place = self.header.index(heading)
-        cells = [row[place] if place < len(row) else "" for row in self.rows.values()]
-        if not blanks and "" in cells:
-            line = list(self.rows)[cells.index("")]
-            raise DataError(f"{self.path}, line {line} has no {heading}. Fill it in or remove the row.")
-        return cells
 
 
 def find_heading(header: Sequence[str], accepted: Sequence[str]) -> str | None:
@@ -56,77 +44,72 @@ def find_heading(header: Sequence[str], accepted: Sequence[str]) -> str | None:
     return next((spelt[key] for key in accepted if key in spelt), None)
 
 
-def _lines(path: Path) -> list[str]:
-    from bs4.dammit import UnicodeDammit
-
-    try:
-        text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
-    except OSError as error:
-        raise DataError(f"Cannot read {path} ({one_line(error)}). Check the path.") from error
-    if "\0" in text:
-        raise DataError(f"{path} is not a text file. Save the table as CSV (UTF-8).")
-    return io.StringIO(text.rstrip("\x1a"), newline=None).readlines()
+def as_text(cell: Any) -> str:
+    return "" if cell is None or (isinstance(cell, float) and math.isnan(cell)) else str(cell).strip()
 
 
-def _header_line(lines: list[str], columns: Sequence[Sequence[str]]) -> int | None:
-    for number, line in enumerate(lines):
-        cells = re.split(f"[{_DELIMITERS}]", line)
-        if all(find_heading(cells, accepted) for accepted in columns):
-            return number
-    return None
+@dataclass(frozen=True, eq=False)
+class Table:
+    #: None for photos in memory.
+    path: Path | None
+    header: list[str]
+    #: Where the user finds each row, such as `line 5`.
+    rows: Sequence[str]
+    #: Gives the cells under a heading, so that only the columns in use are read.
+    read: Callable[[str], Sequence[Any]]
+    #: The columns that hold the images themselves.
+    image_columns: Sequence[str] = ()
+    #: For a column of class numbers, the names that they stand for.
+    class_names: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    #: The split of all its rows, where it is one table of several.
+    split: str = ""
+    #: Whether the file has a header row. Without one, its columns are headed 1, 2 and so on.
+    headed: bool = True
 
+    @classmethod
+    def of_mappings(cls, path: Path | None, rows: Mapping[str, Mapping[str, Any]]) -> Table:
+        header = list(dict.fromkeys(heading for row in rows.values() for heading in row))
+        return cls(path, header, list(rows), lambda heading: [row.get(heading) for row in rows.values()])
 
-def _delimiter(header: str) -> str:
-    sniffer = csv.Sniffer()
-    sniffer.preferred = sorted(_DELIMITERS, key=header.count, reverse=True)
-    return sniffer.sniff(header.rstrip("\n") + ",", _DELIMITERS).delimiter  # the comma serves a table of one column
+    @property
+    def name(self) -> str:
+        return str(self.path or "The set of photos")
 
+    def where(self, index: int) -> str:
+        """The start of a sentence about one row."""
+        if self.path:
+            return f"{self.path}, {self.rows[index]}"
+        return f"{self.rows[index].capitalize()} of the {self.split + ' ' if self.split else ''}photos"
 
-def read_table(path: Path, required: Headings, usual: Headings | None = None) -> Table:
-    """The header is the first line that names the required and the usual columns, or else the required alone."""
-    lines, expected = _lines(path), {**required, **(usual or {})}
-    start = _header_line(lines, list(expected.values()))
-    if start is None:
-        start = _header_line(lines, list(required.values()))
-    if start is None:
-        first = next((line.strip() for line in lines if line.strip()), "")
-        raise DataError(
-            f"{path} has no header row with the columns {' and '.join(expected)}; it starts {first[:60]!r}. "
-            f"Add the header {','.join(expected)}."
-        )
-    try:
-        reader = csv.reader(lines[start:], delimiter=_delimiter(lines[start]), skipinitialspace=True)
-        (_, header), *rows = ((start + reader.line_num, [cell.strip() for cell in row]) for row in reader)
-    except csv.Error as error:
-        raise DataError(f"{path} cannot be read as CSV ({error}). Check its quotes.") from error
-    if not all(find_heading(header, accepted) for accepted in required.values()):
-        raise DataError(
-            f"{path}, line {start + 1} reads as the headings {listed(map(repr, header))}. "
-            "Part them all with one delimiter, and quote no more than one heading at a time."
-        )
-    return Table(path, header, _data_rows(path, header, rows))
+    def find(self, accepted: Sequence[str]) -> str | None:
+        """The heading, as the table spells it, of the first of these columns that it has."""
+        return find_heading(self.header, accepted)
 
+    def cells(self, heading: str) -> Sequence[Any]:
+        if self.path and [heading_key(other) for other in self.header].count(heading_key(heading)) > 1:
+            raise DataError(f"{self.name} has two columns headed {heading!r}. Rename or remove one.")
+        return self.read(heading)
 
-def _data_rows(path: Path, header: list[str], rows: list[tuple[int, list[str]]]) -> dict[int, list[str]]:
-    """The rows that are not blank, comments or the header again."""
-    keys = [heading_key(cell) for cell in header]
-    kept = {}
-    for line, row in rows:
-        filled = [cell for cell in row if cell]
-        comment = len(filled) == 1 and filled[0].startswith("#")
-        if not filled or comment or [heading_key(cell) for cell in row] == keys:
-            continue
-        if any(row[len(header) :]):
-            raise DataError(
-                f"{path}, line {line} has more cells than the header. Quote any value that holds the delimiter."
-            )
-        kept[line] = row
-    if not kept:
-        raise DataError(f"{path} has a header but no rows. List the images under it.")
-    return kept
+    def column(self, heading: str, *, blanks: bool = False) -> list[str]:
+        cells = [as_text(cell) for cell in self.cells(heading)]
+        if not blanks and "" in cells:
+            raise DataError(f"{self.where(cells.index(''))} has no {heading}. Fill it in or remove the row.")
+        return cells
 
-
-def one_spelling(cells: Sequence[str]) -> list[str]:
-    """The cells, each spelt like the first that means the same."""
-    spellings: dict[str, str] = {}
-    return [spellings.setdefault(folded(cell), cell) for cell in cells]
+    def names(self, heading: str) -> dict[str, str]:
+        """Each class number in a column, as text, with its name. No two get one name, and -1 is no class."""
+        if not (names := self.class_names.get(heading)):
+            return {}
+        uses = Counter(map(meaning, names))
+        found = {}
+        for text, cell in {as_text(cell): cell for cell in self.cells(heading)}.items():
+            if not (isinstance(cell, int) or (getattr(cell, "ndim", None) == 0 and hasattr(cell, "__index__"))):
+                continue
+            if (number := int(cell)) == -1:
+                found[text] = "NA"
+            elif not 0 <= number < len(names):
+                return {}  # the names are those of other numbers
+            else:
+                clear = uses[meaning(name := names[number])] == 1 and name.strip() and name not in MISSING
+                found[text] = name if clear else f"{name} ({number})"
+        return found

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from latent_probes.common.progress import say
 from latent_probes.encoders.base import Encoder
 from latent_probes.encoders.cache import Cache
 from latent_probes.encoders.cached import CachedEncoder
@@ -167,6 +168,7 @@ def _plan(runner: Runner, asked: list[str | Probe] | None) -> tuple[Plan, dict[s
     plan = checked_plan(settings, tasks, known, selection, catalogue.notes + notes)
     for probe in chosen.values():
         runner.check_data(probe)
+    say(runner.photos_read())
     return plan, chosen
 
 

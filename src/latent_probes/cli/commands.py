@@ -29,6 +29,8 @@ from latent_probes.results.storage import read_file, write_results
 from latent_probes.runner.evidence import Evidence
 from latent_probes.runner.runner import Runner
 from latent_probes.session.start import raw_options
+from latent_probes.stimuli.albums import Layout, read_album
+from latent_probes.stimuli.inventory import inventory
 from latent_probes.stimuli.trials import grid_from_json
 
 
@@ -75,6 +77,14 @@ def list_command(_: Namespace) -> int:
     }
     for title, rows in sections.items():
         _show([title, *(f"  {name:<21}{text}" for name, text in rows.items())])
+    return 0
+
+
+def photos_command(arguments: Namespace) -> int:
+    given = _project_options(arguments)
+    layout = Layout(*map(given.value, ("column", "image_root", "classes")))
+    album = read_album(arguments.path.expanduser(), given.value("by"), layout)
+    _show(inventory(album, size=given.value("gallery"), seed=given.value("seed")))
     return 0
 
 
@@ -169,6 +179,7 @@ def cache_command(arguments: Namespace) -> int:
 
 COMMANDS: dict[str, Callable[[Namespace], int]] = {
     "list": list_command,
+    "photos": photos_command,
     "compare": compare_command,
     "accept": accept_command,
     "report": report_command,

@@ -13,6 +13,7 @@ from latent_probes.errors import ProbeError
 from latent_probes.options.declarations import OPTIONS, GateOptions, add_flag, flag
 
 _MODEL_OPTIONS = ("model", "readout", "trust_remote_code", "device", "dtype", "seed", "cache")
+_PHOTO_OPTIONS = ("column", "image_root", "classes", "by", "gallery", "seed")
 _GATE_OPTIONS = [name for name in GateOptions.__annotations__ if name != "against"]
 
 
@@ -31,6 +32,8 @@ def _parser() -> argparse.ArgumentParser:
 
     command("run", "Run the built-in probes and this project's own. Any pytest argument passes through.", [*OPTIONS])
     command("list", "List the probes, the claims and the default line-up.")
+    add = command("photos", "Show how a folder or a table of photos would be read, with no model.", _PHOTO_OPTIONS)
+    add("path", type=Path)
     add = command("compare", "Apply the gate to saved results. Exits 1 if it fails.", _GATE_OPTIONS)
     add("old", type=Path)
     add("new", type=Path)

@@ -14,6 +14,12 @@ U = TypeVar("U")
 stream: TextIO | None = None
 
 
+def say(lines: list[str]) -> None:
+    """Tell the user something where the bars are drawn."""
+    if lines:
+        print("\n".join(lines), file=stream or sys.stderr, flush=True)
+
+
 def progress_bar(label: str, total: int | None, unit: str = "image") -> Any:
     """A bar with the time left. Quick work never shows it, and a log gets it twice a minute."""
     from tqdm import tqdm

@@ -107,6 +107,10 @@ class GalleryMeasure(Measure):
                 "outside its own group. Add photos, or check the labels, groups and splits."
             )
 
+    def notes(self, gallery: Gallery) -> list[str]:
+        """What the user should know of how their photos fit this question."""
+        return []
+
     def terms(self, gallery: Gallery, entry: Entry) -> list[object]:
         """What else about a photo the answers depend on, so that a baseline made otherwise is refused."""
         return []

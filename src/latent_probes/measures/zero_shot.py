@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +17,12 @@ from latent_probes.stimuli.albums import Entry
 from latent_probes.stimuli.galleries import Gallery
 
 
+def _is_code(label: str) -> bool:
+    """Such as 3, n02084071, class_3 or tensor(3): it has a digit, and no word that could name a thing."""
+    words = set(re.findall(r"[^\W\d_]{3,}", label.lower())) - {"class", "label", "category", "item", "tensor"}
+    return any(map(str.isdigit, label)) and not words
+
+
 @dataclass(frozen=True)
 class ZeroShot(GalleryMeasure):
     #: With `{}` where the label goes.
@@ -24,6 +31,16 @@ class ZeroShot(GalleryMeasure):
 
     def caption(self, label: str) -> str:
         return self.prompt.replace("{}", label.replace("_", " "))
+
+    def notes(self, gallery: Gallery) -> list[str]:
+        codes = [label for label in gallery.labels if _is_code(label)]
+        if not codes:
+            return []
+        return [
+            f"photos.zero_shot: {len(codes):,} of {len(gallery.labels):,} labels are numbers or codes, as in the "
+            f"caption “{self.caption(codes[0])}” Unless that is what the photos show, its score says nothing of the "
+            "model. Give the classes' names as the labels."
+        ]
 
     def terms(self, gallery: Gallery, entry: Entry) -> list[object]:
         return [self.caption(entry.label)]

@@ -34,6 +34,13 @@ def _prompt(text: str) -> str:
     return text
 
 
+def _column(text: str) -> tuple[str, str]:
+    role, _, heading = (part.strip() for part in text.partition("="))
+    if not heading:
+        raise ValueError(f"takes ROLE=HEADING, such as label=class_id, not {text!r}.")
+    return one_of("path", "label", "group", "split")(role), heading
+
+
 def _requirement(text: str) -> tuple[str, float | None]:
     probe, mark, rate = text.partition("=")
     return probe.strip(), fraction(rate) if mark else None
@@ -76,7 +83,14 @@ class RunOptions:
     cifar: Annotated[Path | None, Option(
         "PATH", "A copy of [the study's photos](study.md#the-photos)", path,
         otherwise="Downloaded", variable="LATENT_PROBES_CIFAR", keyword=False)]
-    photos: Annotated[Any, Option("PATH", "[Your photos](own-data.md#photos), as folders or a CSV", path)]
+    photos: Annotated[Any, Option("PATH", "[Your photos](own-data.md#photos), as folders or a table", path)]
+    column: Annotated[dict[str, str], Option(
+        "ROLE=HEADING", "Which column of [the table](own-data.md#tables) is the `path`, `label`, `group` or `split`",
+        _column, otherwise="The usual headings", many="replacing", gather=dict)]
+    image_root: Annotated[Path | None, Option("DIR", "Where the table's paths start", path, otherwise="Its folder")]
+    classes: Annotated[str | None, Option(
+        "WHICH", "Which [folders](own-data.md#folders) are the classes: `top` or `leaf`", one_of("top", "leaf"),
+        otherwise="A label table in the folder, else `top`")]
     changes: Annotated[Any, Option(
         "NAME[=LEVEL],...", "[Changes to the queries](search.md#changed-queries), such as `blur,jpeg`, or `all`",
         many="replacing")]

@@ -139,7 +139,7 @@ def _check_together(settings: Settings) -> None:
         raise ProbeError(f"{flag('max_trials')} caps {flag('trials')} auto, but a number is set. Give one of the two.")
     if isinstance(settings.photos, Path) and not settings.photos.exists():
         raise ProbeError(f"{settings.photos} does not exist. Give a folder of photos, or a CSV of path and label.")
-    for name in ("changes", "by", "prompt", "twins"):
+    for name in ("changes", "by", "prompt", "twins", "column", "image_root", "classes"):
         if name in settings.flagged and settings.photos is None:
             raise ProbeError(f"{flag(name)} is about your own photos. Give them with {flag('photos')}.")
     if settings.claims_as and all(column.optional for column in settings.columns):

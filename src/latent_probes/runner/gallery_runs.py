@@ -80,7 +80,7 @@ class GalleryRuns:
         contests = answers.contests or searcher.contests()
         sheet = gallery_sheet(answers, contests, gallery, measure, self._settings.gallery, evidence)
         sheet.particulars["new_photos"] = max(0, today.roster.total - gallery.roster.total)
-        found.data_notes += gallery.notes
+        found.data_notes += gallery.notes + measure.notes(gallery)
         return sheet
 
     def _width(self, name: str) -> int | None:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import ClassVar
 from weakref import WeakValueDictionary
 
 from latent_probes.errors import DataError, NotApplicableError
 from latent_probes.options.settings import Settings
-from latent_probes.stimuli.albums import Album, PhotoSource, read_album
+from latent_probes.stimuli.albums import Album, Layout, PhotoSource, fetch_ahead, read_album
 from latent_probes.stimuli.episodes import Episodes, cut_episodes, episodes_again
 from latent_probes.stimuli.galleries import Gallery, photo_gallery
 from latent_probes.stimuli.rosters import Roster
@@ -31,11 +31,21 @@ class OwnPhotos:
 
     @cached_property
     def _album(self) -> Album:
-        return read_album(self._source, self._settings.by)
+        settings = self._settings
+        return read_album(self._source, settings.by, Layout(settings.column, settings.image_root, settings.classes))
 
     @cached_property
     def _gallery(self) -> Gallery:
-        return photo_gallery(self._album, size=self._settings.gallery, seed=self._settings.seed)
+        fetch_ahead(
+            self._album, sample := partial(photo_gallery, size=self._settings.gallery, seed=self._settings.seed)
+        )
+        return sample(self._album)
+
+    def what_was_read(self) -> list[str]:
+        """Nothing, if no probe has asked for the photos."""
+        if "_gallery" in vars(self):
+            return self._gallery.notes
+        return self._album.notes if "_album" in vars(self) else []
 
     def _require_labels(self) -> None:
         if self._album.labelled:
@@ -43,10 +53,10 @@ class OwnPhotos:
         if self._settings.changes or self._settings.twins:
             raise NotApplicableError("your photos have no labels")
         remedy = (
-            "Put each class in its own folder, or add a column headed label. "
+            "Put each class in its own folder, or name the label's column with --probe-column label=HEADING. "
             "Or give --probe-changes all, which asks whether a changed photo finds its original."
         )
-        raise DataError(" ".join([f"{self._album.name} has no classes.", *self._album.notes, remedy]))
+        raise DataError(" ".join([f"{self._album.name} has no classes.", *self._album.notes[1:], remedy]))
 
     def album(self) -> Album:
         return self._album
@@ -61,7 +71,8 @@ class OwnPhotos:
     def _episodes(self, seed: int, count: int) -> Episodes:
         self._require_labels()
         if (seed, count) not in self._cut:
-            self._cut[seed, count] = cut_episodes(self._album, count=count, seed=seed)
+            fetch_ahead(self._album, cut := partial(cut_episodes, count=count, seed=seed))
+            self._cut[seed, count] = cut(self._album)
         return self._cut[seed, count]
 
     def episodes(self, *, seed: int, count: int) -> list[Episode]:

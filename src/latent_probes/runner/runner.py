@@ -23,6 +23,7 @@ from latent_probes.runner.catalogue import check_skipped
 from latent_probes.runner.evidence import Evidence
 from latent_probes.runner.gallery_runs import GalleryRuns
 from latent_probes.runner.lineup import LineUp
+from latent_probes.runner.own_photos import OwnPhotos
 from latent_probes.runner.plan import Plan
 from latent_probes.runner.search import search
 from latent_probes.runner.sheet import summarise
@@ -64,6 +65,10 @@ class Runner:
             self.settings.policy.require_figures(probe.id, names)
         with suppress(NotApplicableError):  # its cells will say so
             self._asker(probe).check(probe, self._in_baseline(probe, self.settings.columns[0].name))
+
+    def photos_read(self) -> list[str]:
+        """What `check_data` has read of the user's photos."""
+        return [] if self.settings.photos is None else OwnPhotos.of(self.settings).what_was_read()
 
     def measure(self, probe: Probe, name: str, found: Findings) -> ProbeResult:
         """Score one cell into `found`. Where it is compared with another column of the run, that one's goes in too."""

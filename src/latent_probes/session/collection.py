@@ -9,6 +9,7 @@ from typing import Any
 
 import pytest
 
+from latent_probes.common.progress import say
 from latent_probes.encoders.cache import digest
 from latent_probes.errors import ProbeError, UnavailableError, listed
 from latent_probes.gate.demands import word_of
@@ -153,6 +154,8 @@ class Collector:
         for probe in dict.fromkeys(item.stash[PROBE_TEST].probe for item in tasks):
             if probe is not None:
                 run.check_data(probe)
+        if getattr(self.config, "workerinput", {}).get("workerid") == "gw0":  # the controller reads no photos
+            say(run.photos_read())
         if tasks:
             self.session.schedule = Schedule(plan=plan, tests=[item.nodeid for item in tasks])
             if not self._in_worker and not self.config.option.collectonly:
@@ -177,4 +180,5 @@ class Collector:
         trials = f"{settings.trials} to {settings.max_trials}" if settings.auto else str(settings.trials)
         if settings.baseline and "trials" not in settings.counted:
             trials = "the baseline's"
-        return [f"latent-probes: {names} on {self.session.run.options.device}, {trials} trials, seed {settings.seed}"]
+        header = f"latent-probes: {names} on {self.session.run.options.device}, {trials} trials, seed {settings.seed}"
+        return [header, *self.session.run.photos_read()]

@@ -1,0 +1,159 @@
+"""The photos in a folder: labelled by the tables in it, inside its Parquet files, or by its folders' names."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from latent_probes.errors import DataError, listed
+from latent_probes.stimuli.entries import Album, Entry, Layout
+from latent_probes.stimuli.folder_notes import (
+    nesting_notes,
+    other_tables_notes,
+    passed_over_notes,
+    possible_tables,
+    versions_notes,
+)
+from latent_probes.stimuli.folders import Contents, require_images, subfolders, walked
+from latent_probes.stimuli.images import Photo, has_image_suffix
+from latent_probes.stimuli.roles import Roles, photo_table
+from latent_probes.stimuli.splits import class_folder, kind_of, split_folders
+from latent_probes.stimuli.table_albums import table_album
+from latent_probes.stimuli.tables import Table, one_spelling
+
+#: The tables that are read without being asked for. Of several in one folder, the first is.
+_LABEL_TABLES = [f"{stem}.{end}" for stem in ("metadata", "labels") for end in ("csv", "tsv", "jsonl", "parquet")]
+
+
+def folder_album(root: Path, columns: Sequence[str], layout: Layout) -> Album:
+    tops = subfolders(root)
+    splits = split_folders(tops)
+    found = walked(root, without=set(tops) - set(splits) if splits else ())
+    images = [file for file in found.files if has_image_suffix(file.name)]
+    asked = bool(columns or layout.column or layout.image_root)
+    tables, notes = _label_tables(root, found, layout, asked) if asked or not layout.classes else ([], [])
+    if tables:
+        album = _from_tables(root, tables, columns, layout, images)
+    elif not images and (tables := _shards(root, found, layout)):
+        album = table_album(tables, columns, layout, root)
+        album = replace(album, labels_from=f"{album.labels_from}, in {len(tables):,} Parquet file(s)")
+    elif asked:
+        others = possible_tables(found.passed_over, images)
+        need = f"column {columns[0]}" if columns else "columns or paths for --probe-column and --probe-image-root"
+        remedy = f"Give the table itself, such as {listed(others, 3)}." if others else "Give a CSV that lists them."
+        raise DataError(" ".join([f"{root} is a folder, so it has no {need}.", remedy, *notes]))
+    else:
+        album = _from_names(root, tops, splits, found, layout.classes)
+    used = {table.path for table in tables} | {e.photo.path for e in album.entries if isinstance(e.photo, Photo)}
+    passed = [file for file in found.passed_over + found.files if file not in used]
+    notes += album.notes + passed_over_notes([file for file in passed if not has_image_suffix(file.name)])
+    notes += other_tables_notes(possible_tables(passed, images))
+    notes += [] if album.groups_from else versions_notes([file for file in images if file in used])
+    return replace(album, notes=notes, passed_over=passed)
+
+
+def _split_of(root: Path, file: Path) -> str:
+    """From a folder's name, or from the start of a shard's, as in `test-00000-of-00002.parquet`."""
+    *folders, name = file.relative_to(root).parts
+    return next(filter(kind_of, [*folders, re.split(r"[-_]\d|\.", name)[0]]), "")
+
+
+def _label_tables(root: Path, found: Contents, layout: Layout, asked: bool) -> tuple[list[Table], list[str]]:
+    """Those that say something of their photos, and a note on each that does not."""
+    named = [file for file in found.passed_over if file.name.lower() in _LABEL_TABLES]
+    tables: dict[Path, Table] = {}
+    unused, useful = [], asked
+    for file in sorted(named, key=lambda file: (file.parent, _LABEL_TABLES.index(file.name.lower()))):
+        if file.parent in tables:
+            continue
+        try:
+            roles = Roles.of(table := photo_table(file, layout), layout)
+        except DataError:
+            if asked or (file.stem.lower() == "metadata" and file.suffix != ".csv"):
+                raise
+            continue  # it may be a list of classes, and is named among the other tables
+        tables[file.parent] = replace(table, split=_split_of(root, file))
+        useful |= any([roles.label, roles.group, roles.split, roles.is_query, roles.is_gallery])
+        unused.append(
+            f"{file.name} is not used, having no label among its headings: {listed(table.header, 20)}. "
+            "--probe-column label=HEADING names one."
+        )
+    return (list(tables.values()), []) if useful else ([], unused[:1])
+
+
+def _shards(root: Path, found: Contents, layout: Layout) -> list[Table]:
+    files = [file for file in found.passed_over if file.suffix.lower() == ".parquet"]
+    tables = [replace(photo_table(file, layout), split=_split_of(root, file)) for file in files]
+    return [table for table in tables if table.image_columns]
+
+
+def _from_tables(root: Path, tables: list[Table], columns: Sequence[str], layout: Layout, images: list[Path]) -> Album:
+    names = listed(dict.fromkeys(table.path.name for table in tables if table.path))
+    try:
+        album = table_album(tables, columns, layout, root)
+    except DataError as error:
+        raise DataError(f"{error} To go by the folders' names instead, give --probe-classes top.") from error
+    entries, notes, source = album.entries, album.notes, album.labels_from
+    keys = {entry.key for entry in entries}
+    if unlisted := sum(Path(os.path.relpath(file, root)).as_posix() not in keys for file in images):
+        notes.append(f"{unlisted:,} image(s) in the folder have no row or no label in {names}, and are left out.")
+    tops = {entry.key.partition("/")[0] for entry in entries}
+    splits = {folder.name for folder in split_folders(subfolders(root))}
+    if tops <= splits and not any(entry.split for entry in entries):
+        entries = [replace(entry, split=entry.key.partition("/")[0]) for entry in entries]
+    if any(Roles.of(table, layout).label for table in tables):
+        source += f" of {names}"
+        if by_number := _folders_of_numbers(entries, in_splits=tops <= splits):
+            entries = [replace(entry, label=by_number[entry.label]) for entry in entries]
+            source = f"the names of the top folders, which agree with the numbers in {names}"
+    return replace(album, entries=entries, notes=notes, labels_from=source)
+
+
+def _folders_of_numbers(entries: list[Entry], in_splits: bool) -> dict[str, str]:
+    """Each label's folder, if the labels are numbers that stand for the class folders."""
+    pairs = {(entry.label, class_folder(entry.key.split("/")[in_splits:], "top")) for entry in entries}
+    one_each = len(pairs) == len(dict(pairs)) == len({folder for _, folder in pairs})
+    return dict(pairs) if one_each and all(label.isdigit() and folder for label, folder in pairs) else {}
+
+
+def _from_names(root: Path, tops: list[Path], splits: list[Path], found: Contents, classes: str | None) -> Album:
+    """The folders' names are the labels."""
+    depth, notes = len(root.parts) + bool(splits), []
+    if splits:
+        others = f" {len(tops) - len(splits)} other folder(s) are left out." if len(splits) < len(tops) else ""
+        notes.append(
+            f"The folders {listed(split.name for split in splits)} are read as splits, not as classes.{others}"
+        )
+    class_tops = [folder for folder in found.folders if len(folder.parts) == depth + 1]
+    in_class = depth + 1 if class_tops else depth
+    folders: dict[tuple[str, ...], list[Path]] = defaultdict(list)
+    loose = 0
+    for file in found.files:
+        if len(file.parts) > in_class:
+            folders[file.parts[: -1 if classes == "leaf" else in_class]].append(file)
+        else:
+            loose += has_image_suffix(file.name)
+    if loose:
+        notes.append(f"{loose} image(s) outside any class folder are left out.")
+    require_images([file for files in folders.values() for file in files])
+    if classes != "leaf" and (empty := [top for top in class_tops if top.parts not in folders]):
+        remedies = nesting_notes(folders, in_class, classes) + other_tables_notes(
+            possible_tables(found.passed_over, found.files)
+        )
+        raise DataError(" ".join([f"The class folder {empty[0]} holds no images. Add some or remove it.", *remedies]))
+    places = sorted(folders)
+    labels = [parts[-1] if class_tops else "" for parts in places]
+    entries, numbers = [], Counter[tuple[str, str]]()
+    for parts, label in zip(places, one_spelling(labels) if splits else labels, strict=True):
+        split = parts[depth - 1] if splits else ""
+        for file in folders[parts]:
+            key = "/".join(file.parts[len(root.parts) :])
+            numbers[split, label] += 1
+            row = " ".join(filter(None, [split, label, f"photo {numbers[split, label]}"]))
+            entries.append(Entry(Photo(file), key, row, label, key, split))
+    notes += nesting_notes(folders, depth + 1, classes) if class_tops else []
+    return Album(str(root), entries, notes, labels_from=f"the names of the {classes or 'top'} folders")

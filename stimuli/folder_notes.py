@@ -1,0 +1,85 @@
+"""What may make a folder's reading a wrong one, and what in it was not read. No note names a photo's file."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from latent_probes.errors import listed
+from latent_probes.stimuli.folders import EDITS, TABLES, TEXTS, VIDEOS
+
+#: Of a folder's text files, this many are looked into, each as far as this many bytes.
+_MOST_TEXTS, _START = 50, 2**16
+
+
+def nesting_notes(folders: Mapping[tuple[str, ...], Sequence[Path]], depth: int, classes: str | None) -> list[str]:
+    """`folders` gives each class folder's files, and `depth` is the number of parts in a top one's path."""
+    if classes == "leaf":
+        places = defaultdict(set)
+        for parts in folders:
+            places[parts[-1]].add(parts[depth - 1 :])
+        if repeated := sorted(name for name, paths in places.items() if len(paths) > 1):
+            return [
+                f"Leaf folders of one name are one class, wherever they lie: {listed(map(repr, repeated))}. "
+                "If they are different classes, rename them or give a table."
+            ]
+        return []
+    leaves = {file.parts[-2] for files in folders.values() for file in files if len(file.parts) > depth + 1}
+    if classes or not leaves:
+        return []
+    inner: dict[str, set[str]] = defaultdict(set)
+    for parts, files in folders.items():
+        inner[parts[-1]] |= {file.parts[depth] for file in files if len(file.parts) > depth + 1}
+    alike = len(inner) > 1 and len(set(map(frozenset, inner.values()))) == 1
+    return [
+        f"The top folders {listed(sorted(inner))} are taken for the classes, but "
+        f"{'each holds the same subfolders' if alike else 'they hold further folders'}, "
+        f"with photos in folders of {len(leaves):,} name(s). If those are the classes, give --probe-classes leaf."
+    ]
+
+
+def possible_tables(passed_over: Sequence[Path], images: Sequence[Path]) -> list[Path]:
+    """The tables, and the text files that list photos. A file that is named after one photo is about that photo."""
+    files = [file for file in passed_over if file.suffix.lower() in TABLES | TEXTS]
+    if not files:
+        return []
+    names = {name for image in images for name in (image.name, image.stem)}
+    files = [file for file in files if file.name.partition(".")[0] not in names and file.stem not in names]
+    files.sort(key=lambda file: len(file.parts))
+
+    def lists_photos(file: Path) -> bool:
+        with suppress(OSError), file.open("rb") as stream:
+            words = set(re.findall(r"[\w.-]+", stream.read(_START).decode(errors="replace")))
+            return len(words & names) > 1
+        return False
+
+    texts = [file for file in files if file.suffix.lower() in TEXTS][:_MOST_TEXTS]
+    return [file for file in files if file.suffix.lower() in TABLES] + list(filter(lists_photos, texts))
+
+
+def other_tables_notes(tables: Sequence[Path]) -> list[str]:
+    names = listed(dict.fromkeys(table.name for table in tables), 8)
+    return [f"These may be label tables, and are not used: {names}. To use one, give it as the photos."] * bool(tables)
+
+
+def passed_over_notes(files: Sequence[Path]) -> list[str]:
+    kinds = dict.fromkeys(VIDEOS, "video(s)") | dict.fromkeys(EDITS, "edit file(s)")
+    counts = Counter(kinds.get(file.suffix.lower(), "other file(s)") for file in files)
+    each = ", ".join(
+        f"{counts[kind]:,} {kind}" for kind in ("video(s)", "edit file(s)", "other file(s)") if counts[kind]
+    )
+    return [f"Passed over: {each}."] if files else []
+
+
+def versions_notes(images: Sequence[Path]) -> list[str]:
+    """A phone exports IMG_0001.HEIC with IMG_0001.JPG, and an edited one as IMG_E0001 or IMG_0001-edited."""
+    shots = {re.sub(r"(?<=IMG_)E(?=\d)|(-edited)?\.\w+$", "", str(file)) for file in images}
+    if len(shots) == len(images):
+        return []
+    return [
+        f"{len(images) - len(shots):,} photo(s) are named like an edit or another format of a photo beside them. "
+        "Unless their pixels are the same, each finds the other, which raises recall. Remove them, or give groups."
+    ]

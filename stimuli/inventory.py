@@ -1,0 +1,46 @@
+"""What `latent-probes photos` shows. It goes to the terminal alone, and so may name files."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from functools import partial
+
+from latent_probes.errors import listed
+from latent_probes.stimuli.albums import Album, Entry, fetch_ahead
+from latent_probes.stimuli.folders import CHECK_ALL_UP_TO
+from latent_probes.stimuli.galleries import photo_gallery
+from latent_probes.stimuli.images import Photo
+
+_MOST_SHOWN = 10
+
+
+def inventory(album: Album, *, size: int, seed: int) -> list[str]:
+    """What a run would say, and then the smallest classes, the copies and the files that were passed over."""
+    photos = list({entry.key: entry for entry in album.entries}.values())
+    fetch_ahead(album, sample := partial(photo_gallery, size=size, seed=seed))
+    gallery = sample(album)
+    lines = [
+        *gallery.notes,
+        f"A run would have {len(gallery.queries):,} queries search {len(gallery.photos):,} photos.",
+    ]
+    if album.labelled:
+        sizes = sorted(Counter(entry.label for entry in photos).items(), key=lambda pair: pair[::-1])
+        lines.append(f"Smallest classes: {', '.join(f'{label!r} ({count:,})' for label, count in sizes[:5])}.")
+    lines += _copies(album, photos)
+    return lines + _list("Files passed over", [str(file) for file in album.passed_over])
+
+
+def _copies(album: Album, photos: list[Entry]) -> list[str]:
+    opened = photos if len(photos) <= CHECK_ALL_UP_TO else [one for one in photos if album.digests.knows(one.photo)]
+    alike = defaultdict(list)
+    for entry in opened:
+        alike[album.digests.of(entry.photo)].append(entry.photo.path if isinstance(entry.photo, Photo) else entry.row)
+    title = "Copies" if len(opened) == len(photos) else f"Copies among the {len(opened):,} photos sampled"
+    return _list(title, [listed(names) for names in alike.values() if len(names) > 1])
+
+
+def _list(title: str, items: list[str]) -> list[str]:
+    if not items:
+        return [f"{title}: none."]
+    rest = [f"and {len(items) - _MOST_SHOWN:,} more"] * (len(items) > _MOST_SHOWN)
+    return [f"{title}:", *(f"  {item}" for item in items[:_MOST_SHOWN] + rest)]
