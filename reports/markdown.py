@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from latent_probes.reports import answer, head_to_head, photos, twins, wording
+from latent_probes.reports import answer, fix_advice, head_to_head, photos, twins, wording
 from latent_probes.reports.abilities import standalone
 from latent_probes.results.matrix import Cell, sections
 from latent_probes.results.model import Results
@@ -50,4 +50,5 @@ def render(results: Results) -> str:
             lines += [*(f"| {' | '.join(row)} |" for row in table), ""]
     notes = [f"{wording.sample_line(results)}. {wording.RULE}", *(results.gate.notes if results.gate else [])]
     notes += photos.terminal_lines(results) + wording.notes(results)
+    notes += [" ".join(offer)] if (offer := fix_advice.command_lines(results)) else []
     return "\n".join([*lines, *(f"- {escape(note)}" for note in notes), "", *_head_to_head(results)])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Callable, Iterable
 
-from latent_probes.reports import answer, photos, twins, wording
+from latent_probes.reports import answer, fix_advice, photos, twins, wording
 from latent_probes.reports.gate_advice import drift_lines, margin_lines
 from latent_probes.reports.head_to_head import METHOD, lead_line, level_line, standings, summary
 from latent_probes.results.matrix import Cell, Section, sections
@@ -119,4 +119,8 @@ def render(results: Results, width: int = 80) -> list[str]:
     if found := sum(search.counterexample is not None for search in results.searches):
         notes.append(f"{found} of {len(results.searches)} searches found a counterexample; the report replays each.")
     table = _table(results, parts, width, _cell_lines) if parts else []
-    return _opening(results, width) + table + wrapped(notes, width) + _ending(results, width, _MOST_REASONS)
+    offer = fix_advice.command_lines(results)
+    under = wrapped(notes + offer[:1], width) + [
+        f"    {_printable(command)}" for command in offer[1:]
+    ]  # left whole, to be copied
+    return _opening(results, width) + table + under + _ending(results, width, _MOST_REASONS)

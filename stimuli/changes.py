@@ -122,6 +122,10 @@ class Change:
     def adjective(self) -> str:
         return KINDS[self.name].adjective
 
+    @property
+    def as_option(self) -> str:
+        return self.name if self.level == KINDS[self.name].default else f"{self.name}={self.level:g}"
+
     def apply(self, image: Image.Image, particulars: Particulars) -> Image.Image:
         return KINDS[self.name].alter(image, self.level, particulars)
 

@@ -53,12 +53,20 @@ def evaluate(
     `processor` may then be such a mapping too. Each `--probe-NAME` flag is the keyword `NAME`: `trials=48`,
     `against="old"`, `pairs={"night": "data/pairs"}`.
     """
+    asked = None if probes is None else probes_from(probes)
+    with opened_run(model, processor, name, baseline, options) as runner:
+        return _run(runner, *_plan(runner, asked))
+
+
+@contextmanager
+def opened_run(model: Any, processor: Any, name: Any, baseline: Any, options: Mapping[str, Any]) -> Iterator[Runner]:
+    """A runner for `evaluate`'s arguments."""
     if not isinstance(name, str | None):
         raise wrong_type("name", "text", name)
     if not isinstance(baseline, Results | str | os.PathLike | None):
         raise wrong_type("baseline", "a path or an earlier call's results", baseline)
     models = _models_from(model, name)
-    processors, asked = _processors_from(processor, models), None if probes is None else _probes_from(probes)
+    processors = _processors_from(processor, models)
     flags = flags_from(options) | {"baseline": None if isinstance(baseline, Results) else baseline}
     given = require_whole(baseline, "The baseline") if isinstance(baseline, Results) else None
     settings = settings_from(RawOptions(flags, Path.cwd()), _columns(models), given)
@@ -66,7 +74,7 @@ def evaluate(
         for key, one in models.items():
             if not isinstance(one, str | os.PathLike):
                 _adopt(runner, key or "model", one, processors[key])
-        return _run(runner, *_plan(runner, asked))
+        yield runner
 
 
 def _models_from(model: Any, name: str | None) -> dict[str | None, Any]:
@@ -106,7 +114,7 @@ def _columns(models: Mapping[str | None, Any]) -> list[Column]:
     return columns
 
 
-def _probes_from(probes: object) -> list[str | Probe]:
+def probes_from(probes: object) -> list[str | Probe]:
     many = isinstance(probes, Iterable) and not isinstance(probes, str | bytes)
     given: list[Any] = list(probes) if many else [probes]  # type: ignore[call-overload]
     for probe in given:
@@ -135,7 +143,7 @@ def _adopt(runner: Runner, name: str, model: Any, processor: Any) -> None:
     lineup.in_memory[column.name] = encoder
 
 
-def _chosen(catalogue: Catalogue, asked: list[str | Probe] | None, required: Sequence[str]) -> dict[str, Probe]:
+def chosen_probes(catalogue: Catalogue, asked: list[str | Probe] | None, required: Sequence[str]) -> dict[str, Probe]:
     values: dict[str, Probe] = {}
     for probe in (probe for probe in asked or [] if isinstance(probe, Probe)):
         if catalogue.probes.get(probe.id) is not probe:
@@ -160,7 +168,7 @@ def _chosen(catalogue: Catalogue, asked: list[str | Probe] | None, required: Seq
 def _plan(runner: Runner, asked: list[str | Probe] | None) -> tuple[Plan, dict[str, Probe]]:
     settings, notes = runner.settings, add_block_columns(runner.lineup)
     catalogue = Catalogue(settings)
-    chosen = _chosen(catalogue, asked, list(settings.policy.required))
+    chosen = chosen_probes(catalogue, asked, list(settings.policy.required))
     known = {*catalogue.probes, *catalogue.switched_off, *chosen}
     selection = Selection(probes=None if asked is None else list(chosen))
     tasks = [Task(kind="probe", id=name, encoder=column.name) for column in settings.columns for name in chosen]

@@ -107,7 +107,7 @@ class Probe:
         elif not callable(self.trial) and not isinstance(self.trial, FromFiles | FromGallery):
             raise ProbeError(f"The trial of {self.id} must be a function of a Sampler or a list, not {self.trial!r}.")
 
-    def draw(self, seed: int, index: int) -> Trial:
+    def draw(self, seed: int | str, index: int) -> Trial:
         """One generated trial. It depends on the seed, the probe and its index alone."""
         assert callable(self.trial)
         return self.measure.as_trial(self.trial(Sampler(seed, self.draws_of or self.id, index)))

@@ -162,6 +162,12 @@ def replay_command(arguments: Namespace) -> int:
     return int(still_fails)
 
 
+def fix_command(arguments: Namespace) -> int:
+    from latent_probes.cli.fix_cli import run_fix
+
+    return run_fix(arguments, _project_options(arguments))
+
+
 def cache_command(arguments: Namespace) -> int:
     store = cache_from(_project_options(arguments)).open()
     if store.file is None:
@@ -185,5 +191,6 @@ COMMANDS: dict[str, Callable[[Namespace], int]] = {
     "report": report_command,
     "rank": rank_command,
     "replay": replay_command,
+    "fix": fix_command,
     "cache": cache_command,
 }

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from latent_probes.common.version import __version__
 from latent_probes.errors import ProbeError
-from latent_probes.options.declarations import OPTIONS, GateOptions, add_flag, flag
+from latent_probes.options.declarations import FIX_OPTIONS, OPTIONS, GateOptions, add_flag, flag
 
 _MODEL_OPTIONS = ("model", "readout", "trust_remote_code", "device", "dtype", "seed", "cache")
 _PHOTO_OPTIONS = ("column", "image_root", "classes", "by", "gallery", "seed")
@@ -51,6 +51,11 @@ def _parser() -> argparse.ArgumentParser:
     add = command("replay", "Ask a saved counterexample again. Exits 1 if it still fails.", _MODEL_OPTIONS)
     add("method", help="how to ask, such as transfer or invariance")
     add("grid", help="the scenes, as the report gives them")
+    text = "Fit a linear map that improves these probes, and prove it on held-out data. Exits 1 if it gains nothing."
+    add = command("fix", text, ["model", *FIX_OPTIONS])
+    add("probes", nargs="+", metavar="PROBE")
+    add("-o", "--output", type=Path, required=True, metavar="FILE", help="where the fix goes, as safetensors")
+    add("-m", dest="markers", metavar="MARKERS", help="also measure its cost on the probes that these select")
     add = command("cache", "Show the embedding cache, or clear it.", ["cache", "cache_limit"])
     add("action", nargs="?", choices=["show", "clear"], default="show")
     return parser

@@ -45,6 +45,8 @@ class Encoder(ABC):
     #: Images that went through the model, and distinct images that the cache answered instead.
     forward_passes: int = 0
     cache_hits: int = 0
+    #: The marks of the photos that a map on its vectors was fitted on.
+    fitted_on: frozenset[str] = frozenset()
 
     @abstractmethod
     def embed(self, images: Images) -> Array:

@@ -82,6 +82,7 @@ class MappedEncoder(View):
         super().__init__(base, key)
         self.spec, self._apply = spec, apply
         self.fingerprint = base.fingerprint and digest(base.fingerprint, key)
+        self.fitted_on, self.notes = base.fitted_on, list[str]()
 
     def _mapped(self, vectors: Array) -> Array:
         mapped = np.asarray(self._apply(vectors.copy()), np.float64)
@@ -107,7 +108,8 @@ class MappedEncoder(View):
     def describe(self) -> Description:
         with self._counted():
             own = self.base.describe()
-        return replace(own, outputs=[kind for kind in own.outputs if kind in ("patches", "vector")], scales=[])
+        outputs = [kind for kind in own.outputs if kind in ("patches", "vector")]
+        return replace(own, outputs=outputs, scales=[], notes=own.notes + self.notes)
 
     def prefetch(self, images: Images, *, patches: bool = False) -> None:
         with self._counted():

@@ -5,12 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 from itertools import combinations
 
-import numpy as np
-
 from latent_probes.gate.compare import ALPHA
 from latent_probes.gate.moves import FEWEST_TRIALS, moved
 from latent_probes.gate.pairing import Pairing, difference
-from latent_probes.numerics.paired import Paired
 from latent_probes.results.model import Lead
 from latent_probes.results.records import Difference, Findings, ProbeResult
 
@@ -24,10 +21,8 @@ _SHARE_OF_ALPHA = 0.25
 
 
 def _difference(pairing: Pairing, name: str, alpha: float) -> Difference:
-    """Rates are coarse, so every trial may differ alike. The interval is never narrower than if one had not."""
-    change, count = pairing.change_of(name, alpha), len(pairing.pairs)
-    gap, ones = change.new - change.old, np.ones(count)
-    least = Paired(0 * ones, gap * (np.arange(count) > 0), ones, ones).reach(alpha)
+    change, paired = pairing.change_of(name, alpha), pairing.figure(name)
+    gap, least = change.new - change.old, paired.least_reach(alpha) if paired else 0
     return difference(change.old, change.new, max(gap - change.interval[0], change.interval[1] - gap, least), 1)
 
 

@@ -10,6 +10,7 @@ from latent_probes.encoders.base import Encoder, Images, Tokenizer
 from latent_probes.measures.measure import Measure, Scored, hardest, outcome
 from latent_probes.numerics import grids
 from latent_probes.numerics.distances import Array, disagreement, euclidean, unit
+from latent_probes.numerics.whitening import Lesson
 from latent_probes.stimuli.trials import Grid
 
 
@@ -53,6 +54,16 @@ class Transfer(Measure):
             controls,
             vectors=vectors,
         )
+
+    def lesson(self, vectors: Array) -> Lesson:
+        """The two rows should change alike, and what they have in common should count."""
+        first, second = (row - row.mean(axis=0) for row in np.split(vectors, 2))
+        return Lesson(vectors, shrink=[first - second], stretch=[first + second])
+
+    def decoys(self, vectors: Array) -> list[Array]:
+        """A map that only keeps the prediction in the right row gains as much with the second row's columns moved."""
+        first, second = np.split(vectors, 2)
+        return [np.concatenate([first, np.roll(second, step, axis=0)]) for step in range(1, len(second))]
 
     def finish_block(self, block: list[Scored]) -> None:
         """Without A, B and C, a 2×2 grid holds only the target. The block's other trials fill the pool."""

@@ -7,8 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from latent_probes.measures.figure import Figure
-from latent_probes.measures.whole_gallery import Answers, Contests, GalleryMeasure, Searcher
+from latent_probes.measures.gallery_vectors import Vectors
+from latent_probes.measures.whole_gallery import Answers, Contests, GalleryMeasure, Searcher, every_photo
+from latent_probes.numerics.ranks import members
 from latent_probes.numerics.robustness import neighbourhoods
+from latent_probes.numerics.whitening import Lesson, residuals
 from latent_probes.stimuli.albums import Entry
 from latent_probes.stimuli.galleries import Gallery
 from latent_probes.stimuli.tables import folded
@@ -49,3 +52,11 @@ class Robustness(GalleryMeasure):
             detail=f"over the {near.k} nearest, which tell something for {support:.0%} of the queries",
             sliced_by=(),
         )
+
+    def gallery_lesson(self, gallery: Gallery, vectors: Vectors) -> Lesson:
+        """How a class's photos differ, and among that, how its sites do."""
+        entries, points = every_photo(gallery, vectors)
+        cells = members([(entry.label, entry.values[self.column]) for entry in entries])
+        centres = np.array([points[places].mean(axis=0) for places in cells.values()])
+        between_sites = residuals(centres, [label for label, _ in cells])
+        return Lesson(points, shrink=[residuals(points, [entry.label for entry in entries]), between_sites])

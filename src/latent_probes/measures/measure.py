@@ -17,6 +17,7 @@ from latent_probes.measures.figure import Figure
 from latent_probes.numerics.distances import Array, disagreement, euclidean, unit
 from latent_probes.numerics.grids import Contest
 from latent_probes.numerics.stats import BAR
+from latent_probes.numerics.whitening import Lesson
 from latent_probes.stimuli.trials import Grid, Trial
 
 
@@ -70,6 +71,18 @@ class Measure(ABC):
     def controls(self, trial: Trial, images: Images) -> dict[str, float]:
         """The rates that need no model."""
         return {"pixels": self.score(Pixels(), trial, images).rate}
+
+    def lesson(self, vectors: Array) -> Lesson:
+        """What `fix` may fit on, from the unit vectors of a trial's images. A measure that has this can be fixed."""
+        raise NotImplementedError
+
+    def decoys(self, vectors: Array) -> list[Array]:
+        """Those vectors in orders that have no right answer. Without any, a blind guess scores the chance control."""
+        return []
+
+    @property
+    def can_be_fixed(self) -> bool:
+        return type(self).lesson is not Measure.lesson
 
     def finish_block(self, block: list[Scored]) -> None:  # noqa: B027
         """Add the controls that need several trials at once."""

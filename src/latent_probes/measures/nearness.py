@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from latent_probes.encoders.base import Encoder, Images
 from latent_probes.errors import ProbeError
 from latent_probes.measures.measure import Measure, Scored, distances_between, hardest, outcome
 from latent_probes.numerics import grids, neighbours
 from latent_probes.numerics.distances import Array, euclidean, unit
+from latent_probes.numerics.whitening import Lesson
 from latent_probes.stimuli.trials import Episode, Grid, Trial, as_stimulus
 
 
@@ -23,7 +26,13 @@ def _nearer_of_two(between: Array, contests: list[grids.Contest], right: str, hi
     )
 
 
-class Invariance(Measure):
+class _AlongRows(Measure):
+    def lesson(self, vectors: Array) -> Lesson:
+        """What changes along a row should not count."""
+        return Lesson(vectors, shrink=[np.concatenate([row - row.mean(axis=0) for row in np.split(vectors, 2)])])
+
+
+class Invariance(_AlongRows):
     """Is a changed subject nearer to itself than to another subject that has not changed?"""
 
     replay_name = "invariance"
@@ -34,7 +43,7 @@ class Invariance(Measure):
         return _nearer_of_two(between, grids.invariances(between), "changed", hit, miss)
 
 
-class Matching(Measure):
+class Matching(_AlongRows):
     """Is a changed subject nearer to itself than to another subject that has changed in the same way?"""
 
     replay_name = "matching"

@@ -6,8 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from latent_probes.measures.figure import Figure, Reference
-from latent_probes.measures.whole_gallery import Answers, GalleryMeasure, Searcher
+from latent_probes.measures.gallery_vectors import Vectors
+from latent_probes.measures.whole_gallery import Answers, GalleryMeasure, Searcher, every_photo
 from latent_probes.numerics.ranks import Retrieved, retrieve
+from latent_probes.numerics.whitening import Lesson, residuals
 from latent_probes.stimuli.albums import Entry
 from latent_probes.stimuli.changes import Change
 from latent_probes.stimuli.galleries import Gallery
@@ -44,6 +46,10 @@ class Retrieval(_Search):
         found = retrieve(vectors.queries[None], vectors.photos, searcher.gallery.key)
         return replace(_answers(searcher, found), sliced_by=self.sliced_by, plain=True)
 
+    def gallery_lesson(self, gallery: Gallery, vectors: Vectors) -> Lesson:
+        entries, points = every_photo(gallery, vectors)
+        return Lesson(points, shrink=[residuals(points, [entry.label for entry in entries])])
+
 
 @dataclass(frozen=True)
 class ChangedRetrieval(_Search):
@@ -66,6 +72,12 @@ class ChangedRetrieval(_Search):
         answers = _answers(searcher, found, self.change)
         answers.figures[0].reference = Reference("clean_recall", "unchanged", clean)
         return answers
+
+    def gallery_lesson(self, gallery: Gallery, vectors: Vectors) -> Lesson:
+        entries, points = every_photo(gallery, vectors)
+        originals = vectors.queries[None] if self.change else vectors.photos[gallery.originals()]
+        within_classes = [residuals(points, [entry.label for entry in entries])] if gallery.labelled else []
+        return Lesson(points, shrink=[vectors.queries[self.change] - originals, *within_classes])
 
 
 class OldGallery(_Search):

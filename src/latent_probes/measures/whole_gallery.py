@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from latent_probes.encoders.base import Encoder, Images
 from latent_probes.encoders.stand_in import StandIn
 from latent_probes.errors import DataError, NotApplicableError, ProbeError
@@ -16,6 +18,7 @@ from latent_probes.measures.measure import Measure, Scored
 from latent_probes.numerics.distances import Array
 from latent_probes.numerics.ranks import Retrieved, places_of_right, retrieve
 from latent_probes.numerics.rates import Units
+from latent_probes.numerics.whitening import Lesson
 from latent_probes.stimuli.albums import Entry
 from latent_probes.stimuli.changes import Change
 from latent_probes.stimuli.galleries import Gallery
@@ -89,6 +92,14 @@ class Answers:
     plain: bool = False
 
 
+def every_photo(gallery: Gallery, vectors: Vectors) -> tuple[list[Entry], Array]:
+    """The gallery's photos, and the queries that are not among them, with their vectors."""
+    searched = {entry.photo for entry in gallery.photos}
+    others = [place for place, query in enumerate(gallery.queries) if query.photo not in searched]
+    entries = gallery.photos + [gallery.queries[place] for place in others]
+    return entries, np.concatenate([vectors.photos, vectors.queries[None][others]])
+
+
 class GalleryMeasure(Measure):
     """Asks all the queries at once, since each is set against the whole gallery."""
 
@@ -114,6 +125,14 @@ class GalleryMeasure(Measure):
     def terms(self, gallery: Gallery, entry: Entry) -> list[object]:
         """What else about a photo the answers depend on, so that a baseline made otherwise is refused."""
         return []
+
+    def gallery_lesson(self, gallery: Gallery, vectors: Vectors) -> Lesson:
+        """What `fix` may fit on, from part of a gallery. A measure that has this can be fixed."""
+        raise NotImplementedError
+
+    @property
+    def can_be_fixed(self) -> bool:
+        return type(self).gallery_lesson is not GalleryMeasure.gallery_lesson
 
     @abstractmethod
     def answer(self, searcher: Searcher) -> Answers: ...

@@ -63,6 +63,11 @@ class Paired:
         freedom = min(self.units, squares.sum() ** 2 / (squares**2).sum()) - 1
         return float(_student(max(freedom, 1), alpha)) * self._error()
 
+    def least_reach(self, alpha: float) -> float:
+        """Rates are coarse, so every unit may differ alike. This is the reach if one of them had not."""
+        ones, gap = np.ones(len(self.old)), self.means[1] - self.means[0]
+        return Paired(0 * ones, gap * (np.arange(len(ones)) > 0), ones, ones).reach(alpha)
+
     def reach_among_few(self, alpha: float) -> float:
         """The same for a few rates, which may well all move alike and so show no spread.
 

@@ -140,6 +140,12 @@ OPTIONS: dict[str, Option] = {
     name: hint.__metadata__[0] for name, hint in (RunOptions.__annotations__ | GateOptions.__annotations__).items()
 }
 
+#: The options that bear on a fix. The others are about gates, reports and further columns.
+FIX_OPTIONS = (
+    *("readout", "trust_remote_code", "device", "dtype", "batch_size", "cache", "cache_limit", "seed", "trials"),
+    *("photos", "changes", "by", "gallery", "prompt", "pairs", "photo_trials"),
+)
+
 #: The markers that exist before anything is collected. A probe needs no entry: the word before its dot selects it.
 MARKERS = {
     "analogy": "does a change of colour carry over to another shape?",

@@ -68,7 +68,7 @@ def counterpart(baseline: Results, name: str, block: Block | None = None) -> str
 def _slim(results: Results, only: Sequence[str]) -> Results:
     """Without pictures, or anything else that would change from one run of the same weights to the next."""
     no_evidence: dict[str, object] = {"example": None, "counterexample": None, "misses": [], "required": None}
-    no_evidence["new_photos"] = 0
+    no_evidence |= {"new_photos": 0, "fix": None}
     no_counts = {"forward_passes": 0, "cache_hits": 0, "sweep": None}
     of_one_run = {"started", "probe_tests", "deselected", "jobs", "has_baseline", "goal", "notes"}
     of_one_run |= {"encoders_left_out", "encoders_missing", "against", "policy"}

@@ -132,6 +132,10 @@ class ProbeResult(CellRecord):
     twin_of: str | None = None
     #: The photos that were added since the baseline, and were left out so as to run on the baseline's.
     new_photos: int = 0
+    #: How many of its queries the encoder's fix was fitted on, which flatters it.
+    fitted_queries: int = 0
+    #: For a failing cell, the command that tries to fix it.
+    fix: str | None = None
     #: In a baseline, the lowest and highest value that was accepted of each figure on these trials.
     accepted: dict[str, tuple[float, float]] = {}
     #: The rate that the run required of it, if any.
@@ -359,11 +363,12 @@ class Findings(Record):
         return next((r for r in self.results if r.probe == probe and encoder in (None, r.encoder)), None)
 
     def ranked(self) -> list[ProbeResult]:
-        """The cells that are set against each other. Searching another's index shows nothing of one's own worth."""
+        """The cells that are set against each other. Searching another's index shows nothing of one's own worth,
+        and nor does finding the photos that one was fitted on."""
         broken = {(gap.probe, gap.encoder) for gap in self.gaps if gap.status == "error"}
         rivals = {name for name, info in self.encoders.items() if not info.block and not info.control}
         sound = [r for r in self.results if r.encoder in rivals and (r.probe, r.encoder) not in broken]
-        return [r for r in sound if not (r.gallery and r.gallery.indexed_by)]
+        return [r for r in sound if not (r.gallery and r.gallery.indexed_by) and not r.fitted_queries]
 
     def new_photos(self) -> dict[int, list[str]]:
         """The probes that left out photos which the baseline lacks, by their number.

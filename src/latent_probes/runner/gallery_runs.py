@@ -71,9 +71,13 @@ class GalleryRuns:
             self._vectors.expect(gallery, measure.change)
         return measure
 
+    def searcher(self, probe: Probe, name: str, old: ProbeResult | None) -> Searcher:
+        gallery = self._galleries(probe, old)[1]
+        return Searcher(self._lineup.get(name), gallery, self._vectors, partial(self._oldest, name))
+
     def ask(self, probe: Probe, name: str, old: ProbeResult | None, evidence: Evidence, found: Findings) -> Sheet:
         measure, (today, gallery) = self.check(probe, old), self._galleries(probe, old)
-        searcher = Searcher(self._lineup.get(name), gallery, self._vectors, partial(self._oldest, name))
+        searcher = self.searcher(probe, name, old)
         _require_whole(probe, answers := measure.answer(searcher), gallery)
         if answers.sliced_by is None:
             answers = replace(answers, sliced_by=list(gallery.queries[0].values))

@@ -22,6 +22,7 @@ from latent_probes.runner.sheet import Sheet, class_rate, rounded
 from latent_probes.stimuli.albums import Entry
 from latent_probes.stimuli.changes import Change
 from latent_probes.stimuli.galleries import MOST_QUERIES, Gallery
+from latent_probes.stimuli.rosters import marks
 from latent_probes.stimuli.tables import folded
 
 MISSES_SHOWN = 5
@@ -201,6 +202,7 @@ def gallery_sheet(
         controls=answers.controls,
         mutual=units.mutual,
         roster=gallery.roster,
+        asked_photos=frozenset(marks(gallery.queries, gallery.digests)),
         particulars={
             "asked": len(groups),
             "grows_with": "gallery" if is_cut_short else None,

@@ -13,6 +13,7 @@ from latent_probes.encoders.engine import Options
 from latent_probes.errors import EncoderError, NotApplicableError, UnavailableError
 from latent_probes.gate.judge import judge, judge_cell
 from latent_probes.gate.references import own_references
+from latent_probes.measures.whole_gallery import Searcher
 from latent_probes.options.settings import Settings
 from latent_probes.probe import FromGallery, Probe, is_built_in_probe
 from latent_probes.results.baseline import counterpart
@@ -21,6 +22,7 @@ from latent_probes.results.model import Results, RunInfo
 from latent_probes.results.records import Findings, ProbeResult, SearchResult
 from latent_probes.runner.catalogue import check_skipped
 from latent_probes.runner.evidence import Evidence
+from latent_probes.runner.fix_command import fix_command
 from latent_probes.runner.gallery_runs import GalleryRuns
 from latent_probes.runner.lineup import LineUp
 from latent_probes.runner.own_photos import OwnPhotos
@@ -69,6 +71,9 @@ class Runner:
     def photos_read(self) -> list[str]:
         """What `check_data` has read of the user's photos."""
         return [] if self.settings.photos is None else OwnPhotos.of(self.settings).what_was_read()
+    def searcher(self, probe: Probe, name: str) -> Searcher:
+        self._galleries.check(probe, None)
+        return self._galleries.searcher(probe, name, None)
 
     def measure(self, probe: Probe, name: str, found: Findings) -> ProbeResult:
         """Score one cell into `found`. Where it is compared with another column of the run, that one's goes in too."""
@@ -87,7 +92,10 @@ class Runner:
     def _score(self, probe: Probe, name: str, old: ProbeResult | None, found: Findings) -> ProbeResult:
         probe.measure.check(self.lineup.get(name))
         evidence = Evidence(found.pictures, self.settings.show_photos)
-        result = summarise(probe, name, self._asker(probe).ask(probe, name, old, evidence, found), found)
+        sheet = self._asker(probe).ask(probe, name, old, evidence, found)
+        result = summarise(probe, name, sheet, found)
+        result.fitted_queries = len(sheet.asked_photos & self.lineup.get(name).fitted_on)
+        result.fix = fix_command(probe, result, self.lineup)
         result.built_in = is_built_in_probe(probe)
         result.required = self.settings.policy.required_rate(probe.id, result.bar)
         found.results.append(result)

@@ -34,6 +34,8 @@ class Sheet:
     mutual: float = 0.0
     #: The user's photos that it ran on.
     roster: Roster | None = None
+    #: The marks of the user's photos that asked a question.
+    asked_photos: frozenset[str] = frozenset()
     #: What only this way of asking can tell, as fields of `ProbeResult`.
     particulars: dict[str, Any] = field(default_factory=dict)
 

@@ -215,5 +215,6 @@ class TrialRuns:
             trials_to_settle=stopping.trials_to_settle(rates, bar) if interval[0] <= bar <= interval[1] else None,
             controls={key: fmean(controls[key]) for key in sorted(controls)},
             roster=roster,
+            asked_photos=frozenset(photo[:MARK_LENGTH] for one in answered for photo in one.photos),
             particulars=particulars,
         )

@@ -6,39 +6,30 @@ import hashlib
 from pathlib import Path
 
 import numpy as np
-import safetensors.numpy
 
 from latent_probes.encoders.base import Encoder
+from latent_probes.encoders.fix_file import Origin, is_a_fix, read_fix, read_origin
 from latent_probes.encoders.opening import Opening
 from latent_probes.encoders.registry import Source
 from latent_probes.encoders.spec import Spec
 from latent_probes.encoders.views import MappedEncoder
-from latent_probes.errors import EncoderError, ProbeError
+from latent_probes.errors import EncoderError
 from latent_probes.numerics.distances import Array
 
-_KEYS = {"mean", "matrix"}
 
-
-def _is_a_fix(file: Path) -> bool:
-    with safetensors.safe_open(file, "numpy") as stored:
-        keys = set(stored.keys())
-    return keys >= _KEYS or set() < keys < _KEYS
-
-
-def _read(file: Path) -> tuple[Array, Array]:
-    try:
-        stored = safetensors.numpy.load_file(file)
-        mean, matrix = (np.asarray_chkfinite(stored[key], np.float64) for key in ("mean", "matrix"))
-        if matrix.ndim == 2 and matrix.size and mean.shape in [matrix.shape[:1], (1, len(matrix))]:
-            return mean, matrix
-    except (KeyError, TypeError, ValueError, AttributeError):
-        pass
-    raise ProbeError(f"{file} is no usable fix. Save a finite float32 `mean` of shape (d,) and `matrix` of (d, k).")
+def _other_weights(origin: Origin, base: Encoder, file: Path) -> list[str]:
+    """Where either side has no fingerprint, only the names can be compared."""
+    known = origin.fingerprint and base.fingerprint
+    if origin.fingerprint != base.fingerprint if known else origin.spec != base.spec:
+        return [f"{file.name} was fitted on other weights, those of {origin.spec}. Its gain is not proven on these."]
+    if origin.readout != (readout := base.describe().readout):
+        return [f"{file.name} was fitted on the readout {origin.readout}. Its gain is not proven on {readout}."]
+    return []
 
 
 def _open(spec: Spec, opening: Opening) -> Encoder:
     assert spec.base and spec.overlay
-    mean, matrix = _read(file := spec.overlay)
+    mean, matrix = read_fix(file := spec.overlay)
 
     def fixed(vectors: Array) -> Array:
         if vectors.shape[1] != len(matrix):
@@ -49,7 +40,11 @@ def _open(spec: Spec, opening: Opening) -> Encoder:
         return (vectors - mean) @ matrix
 
     base, key = opening.base(spec.base), hashlib.sha256(np.vstack([mean, matrix.T]).astype("<f8").tobytes()).hexdigest()
-    return MappedEncoder(base, fixed, spec=spec.text, key=f"fix {matrix.shape} {key}")
+    encoder = MappedEncoder(base, fixed, spec=spec.text, key=f"fix {matrix.shape} {key}")
+    if origin := read_origin(file):
+        encoder.fitted_on |= set(origin.photos)
+        encoder.notes = _other_weights(origin, base, file)
+    return encoder
 
 
-FIX = Source("fix", _open, "SPEC+FIX.safetensors", scheme=False, claims_overlay=_is_a_fix)
+FIX = Source("fix", _open, "SPEC+FIX.safetensors", scheme=False, claims_overlay=is_a_fix)

@@ -1,0 +1,27 @@
+"""What a report says of fixes: where one might help, and where one flatters a score."""
+
+from __future__ import annotations
+
+from latent_probes.errors import listed
+from latent_probes.results.model import Results
+
+
+def flattered(results: Results) -> list[str]:
+    sentences = []
+    for name in results.encoders:
+        if cells := [result for result in results.results if result.encoder == name and result.fitted_queries]:
+            sentences.append(
+                f"The fix of {name} was fitted on {max(cell.fitted_queries for cell in cells):,} of the photos "
+                f"that it is asked about, so its figures on {listed((cell.probe for cell in cells), 3)} are too high, "
+                "and are not ranked. Judge it on other photos."
+            )
+    return sentences
+
+
+def command_lines(results: Results) -> list[str]:
+    """One command, for the first failing cell that has one."""
+    cells = [result for result in results.results if result.fix]
+    if not cells:
+        return []
+    others = f" The report has the command for {len(cells) - 1} more." if len(cells) > 1 else ""
+    return [f"A linear map may fix {cells[0].probe} of {cells[0].encoder}.{others} To try:", cells[0].fix or ""]

@@ -1,0 +1,130 @@
+"""`fix()`: from a model and probes to a proven map."""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext, suppress
+from pathlib import Path
+from typing import Any
+
+from latent_probes.api import chosen_probes, opened_run, probes_from
+from latent_probes.common.version import __version__
+from latent_probes.encoders.base import Tokenizer
+from latent_probes.encoders.fix_file import Origin, require_replaceable
+from latent_probes.errors import DataError, NotApplicableError, ProbeError
+from latent_probes.fixing.exercise import Exercise
+from latent_probes.fixing.gallery_exercise import GalleryExercise
+from latent_probes.fixing.ledger import Fix
+from latent_probes.fixing.proof import Proof
+from latent_probes.fixing.trial_exercise import TrialExercise
+from latent_probes.options.declarations import FIX_OPTIONS
+from latent_probes.probe import FromGallery, Probe
+from latent_probes.runner.catalogue import Catalogue
+from latent_probes.runner.own_photos import OwnPhotos
+from latent_probes.runner.runner import Runner
+from latent_probes.stimuli.rosters import mark
+
+
+def fix(
+    model: Any,
+    processor: Any = None,
+    *,
+    probes: Sequence[str | Probe],
+    also: Sequence[str | Probe] = (),
+    output: str | os.PathLike[str] | None = None,
+    **options: Any,
+) -> Fix:
+    """Fit a linear map that improves `probes`, and prove it on data that it did not see.
+
+    `model`, `processor` and `options` are as for `evaluate`. The ledger also gives the map's cost on the probes in
+    `also`, and on your photos if there are any. A map that is `proven` is saved to `output`, if that is given.
+    """
+    if isinstance(model, Mapping):
+        raise ProbeError("A fix is for one encoder. Give one model.")
+    if unrelated := sorted(options.keys() - set(FIX_OPTIONS)):
+        raise ProbeError(f"fix() has no option {unrelated[0]!r}. It takes {', '.join(FIX_OPTIONS)}.")
+    if not isinstance(output, str | os.PathLike | None):
+        raise ProbeError(f"fix()'s output= takes a path, not {type(output).__name__}.")
+    with opened_run(model, processor, None, None, options) as runner:
+        return fix_in(runner, probes_from(probes), probes_from(also), None if output is None else Path(output))
+
+
+def fix_in(runner: Runner, asked: list[str | Probe], also: list[str | Probe], output: Path | None) -> Fix:
+    if len(runner.settings.columns) != 1:
+        raise ProbeError("A fix is for one encoder. Give one --probe-model, without a glob.")
+    if output:
+        require_replaceable(output)
+    fitted, others = _probes(runner, asked, also)
+    for probe in fitted + others:
+        with nullcontext() if probe in fitted else suppress(DataError):  # a note will say why its cost is missing
+            runner.check_data(probe)
+    encoder = runner.lineup.get(name := runner.settings.columns[0].name)
+    if isinstance(encoder, Tokenizer):
+        raise ProbeError(f"{name} is a tokenizer, which is scored by its tokens, so a map on vectors cannot fix it.")
+    exercises, notes = _exercises(runner, name, fitted, others)
+    proof = Proof(exercises[: len(fitted)], exercises[len(fitted) :])
+    origin = Origin(
+        version=__version__,
+        spec=runner.settings.columns[0].spec,
+        fingerprint=encoder.fingerprint,
+        readout=encoder.describe().readout,
+        probes=[probe.id for probe in fitted],
+        seed=runner.settings.seed,
+        photos=sorted(proof.photos),
+        **proof.fix.strength._asdict(),
+    )
+    if encoder.fitted_on:
+        notes.append(f"{name} has a fix already. The photos that that was fitted on flatter both sides.")
+    found = Fix(proof.fix.mean, proof.fix.matrix, proof.lines(), origin, notes)
+    if output and found.proven:
+        found.save(output)
+    return found
+
+
+def _probes(runner: Runner, asked: list[str | Probe], also: list[str | Probe]) -> tuple[list[Probe], list[Probe]]:
+    """Those to fit, and those whose cost is wanted."""
+    if not asked:
+        raise ProbeError("No probe was named. Name the one that the fix should improve.")
+    catalogue = Catalogue(runner.settings)
+    ids = [one if isinstance(one, str) else one.id for one in asked]
+    on_photos = [name for name in ["photos.retrieval"] if name in catalogue.probes]
+    chosen = chosen_probes(catalogue, asked + also, on_photos)
+    for name in ids:
+        if not chosen[name].measure.can_be_fixed:
+            raise ProbeError(
+                f"{name} cannot be fixed by a map: its measure, {type(chosen[name].measure).__name__}, offers "
+                "nothing to fit on. A fix is for a search, a confounder, or a probe of transfer or invariance."
+            )
+    return [probe for name, probe in chosen.items() if name in ids], [
+        p for name, p in chosen.items() if name not in ids
+    ]
+
+
+def _kin(runner: Runner) -> Callable[[str], frozenset[str]]:
+    """For the mark of one of the photos of `--probe-photos`, those of its whole group."""
+    groups: dict[str, set[str]] = defaultdict(set)
+    if runner.settings.photos is not None:
+        gallery = OwnPhotos.of(runner.settings).gallery()
+        for entry in gallery.photos + gallery.queries:
+            groups[entry.group].add(mark(entry.photo, gallery.digests))
+    of_photo = {one: marks for marks in map(frozenset, groups.values()) for one in marks}
+    return lambda one: of_photo.get(one, frozenset())
+
+
+def _exercises(runner: Runner, name: str, fitted: list[Probe], others: list[Probe]) -> tuple[list[Exercise], list[str]]:
+    encoder, kin, notes = runner.lineup.get(name), _kin(runner), []
+    exercises: list[Exercise] = []
+    for probe in fitted + others:
+        try:
+            probe.measure.check(encoder)
+            if isinstance(probe.trial, FromGallery):
+                exercises.append(GalleryExercise(probe, runner.searcher(probe, name), probe in fitted))
+            else:
+                exercises.append(TrialExercise(probe, encoder, runner.settings, probe in fitted, kin))
+        except (NotApplicableError, DataError) as error:
+            if probe in fitted:
+                raise ProbeError(f"{probe.id} cannot be fixed: {str(error).rstrip('.')}.") from error
+            notes.append(f"The cost on {probe.id} is not measured: {str(error).rstrip('.')}.")
+    return exercises, notes
