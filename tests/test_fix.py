@@ -130,6 +130,18 @@ def test_a_drawn_probe_is_fitted_on_trials_that_no_run_uses_and_its_cost_is_give
     assert "says nothing about photos. Give --probe-photos" in str(found) and found.origin.photos == []
 
 
+def test_a_twin_is_given_beside_its_drawing_and_can_be_fixed_itself():
+    rows, twin = searchers.rows(10), "lighting.transfer_on_photos"
+    drawn = fix(fixable.minds_size(), probes=["spatial.invariance"], photos=rows, trials=8, photo_trials=8)
+    assert {line.probe for line in drawn.ledger if not line.fitted} == {
+        "spatial.invariance_on_photos",
+        "photos.retrieval",
+    }
+    found = fix(fixable.barely_sees_the_dark(), probes=[twin], photos=rows)
+    assert found.proven and found.ledger[0].cross_validated and found.ledger[-1].cross_validated
+    assert set(found.origin.photos) == {pixel_digest(row["image"])[:16] for row in rows}
+
+
 def test_trials_that_repeat_their_images_are_not_fitted_and_proved_on_alike():
     few = [Shape(kind, size=size) for kind in ("star", "cross", "square") for size in (60, 120)]
     own = Probe("few.images", trial=lambda rng: Grid([rng.pick(few, 2), rng.pick(few, 2)]), measure=Matching())

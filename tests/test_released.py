@@ -104,7 +104,7 @@ for statement in sys.argv[1:]:
 
 
 #: What has been documented since.
-NEWEST_IMPORTS = {"latent_probes": "Source", "latent_probes.measures": "Answers Figure GalleryMeasure Searcher"}
+NEWEST_IMPORTS = {"latent_probes": "Source fix", "latent_probes.measures": "Answers Figure GalleryMeasure Searcher"}
 
 
 @pytest.mark.parametrize("imports", [IMPORTS, LATER_IMPORTS, NEWEST_IMPORTS], ids=["0.1.0", "0.2.0", "0.3.0"])

@@ -53,3 +53,15 @@ def sees_only_the_place():
         return np.concatenate([place, [1], 0.01 * np.random.RandomState(zlib.crc32(image.tobytes())).randn(29)])
 
     return _each(vector)
+
+
+def barely_sees_the_dark():
+    """The subject, a trace of the light, and more noise than that in two dimensions of its own."""
+
+    def vector(image):
+        bands = np.asarray(image.convert("L").resize((1, 4), 4), float).ravel()
+        noise = np.random.RandomState(zlib.crc32(image.tobytes())).randn(2)
+        subject = (bands - bands.mean() + 1e-3 * np.arange(4)) / (np.std(bands) + 1e-3) / 2
+        return np.concatenate([subject, [0.1 * (bands.mean() < 70), 1], 0.2 * noise])
+
+    return _each(vector)

@@ -15,7 +15,7 @@ from latent_probes.gate.demands import includes
 from latent_probes.options.declarations import FIX_OPTIONS
 from latent_probes.options.given import RawOptions
 from latent_probes.options.settings import settings_from
-from latent_probes.probe import Probe
+from latent_probes.probe import TWIN_SUFFIX, Probe
 from latent_probes.reports.terminal import wrapped
 from latent_probes.results.model import Selection
 from latent_probes.runner.catalogue import Catalogue
@@ -39,7 +39,10 @@ class _Finder:
 
 
 def _own_probes(config: str | None) -> _Finder:
-    unset = [f"--override-ini=probe_{name}=" for name in ("baseline", "against", "require", "photos", "pairs")]
+    unset = [
+        f"--override-ini=probe_{name}="
+        for name in ("baseline", "against", "require", "goal", "photos", "pairs", "twins")
+    ]
     words = ["-p", "latent_probes.plugin", "--probe-suite", "--collect-only", "--probe-model=pixels", *unset]
     with redirect_stdout(io.StringIO()):
         pytest.main([*words, *(["-c", config] if config else [])], plugins=[finder := _Finder()])
@@ -58,8 +61,10 @@ def run_fix(arguments: Namespace, given: RawOptions) -> int:
         selected = [name for name, probe in known.items() if includes(selection, name, "", probe.markers, None)]
         if arguments.markers and not selected:
             raise ProbeError(f"No probe matches -m {arguments.markers!r}. See latent-probes list.")
-        asked, also = ([own.probes.get(name, name) for name in names] for names in (arguments.probes, selected))
-        found = fix_in(runner, asked, also if arguments.markers else [], arguments.output)
+        others = [name for name in own.probes if name + TWIN_SUFFIX in arguments.probes]  # a twin comes with its probe
+        others += selected if arguments.markers else []
+        asked, also = ([own.probes.get(name, name) for name in names] for names in (arguments.probes, others))
+        found = fix_in(runner, asked, also, arguments.output)
     stale = [f"{arguments.output} is an earlier fix, and was left as it is."] * (
         not found.file and arguments.output.exists()
     )

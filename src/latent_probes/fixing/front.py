@@ -87,6 +87,7 @@ def _probes(runner: Runner, asked: list[str | Probe], also: list[str | Probe]) -
     """Those to fit, and those whose cost is wanted."""
     if not asked:
         raise ProbeError("No probe was named. Name the one that the fix should improve.")
+    runner.settings.twins = runner.settings.photos is not None  # a probe's twin is then among its costs
     catalogue = Catalogue(runner.settings)
     ids = [one if isinstance(one, str) else one.id for one in asked]
     on_photos = [name for name in ["photos.retrieval"] if name in catalogue.probes]

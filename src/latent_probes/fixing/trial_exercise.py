@@ -18,8 +18,10 @@ from latent_probes.numerics.distances import Array, unit
 from latent_probes.numerics.whitening import Lesson, LinearMap
 from latent_probes.options.settings import Settings
 from latent_probes.probe import FromFiles, Probe
+from latent_probes.runner.trial_runs import photos_of
 from latent_probes.stimuli.images import pixel_digest
 from latent_probes.stimuli.rosters import MARK_LENGTH
+from latent_probes.stimuli.subjects import Derived
 from latent_probes.stimuli.trials import Trial
 
 #: Drawn trials to fit on and choose the strength with; trials to prove on; and the most that are cut from files.
@@ -93,8 +95,10 @@ class TrialExercise(Exercise):
                 self._encoder.prefetch(images, patches=self.probe.measure.needs_patches)
                 require_finite(self._encoder.spec, vectors := self._encoder.embed(images))
                 marks = [pixel_digest(image)[:MARK_LENGTH] for image in images]
-                photos = frozenset(mark for mark, one in zip(marks, trial.stimuli, strict=True) if one.private)
-                items.append(item := Item(frozenset(marks).union(*map(self._kin, photos)), photos))
+                photos = frozenset(photos_of(trial, marks)[0])
+                sources = first.sources if isinstance(first := trial.stimuli[0], Derived) else ()
+                groups = {f"group {source.entry.group}" for source in sources}
+                items.append(item := Item(photos.union(marks, groups, *map(self._kin, photos)), photos))
                 self._embedded[item] = _Embedded(trial, unit(vectors).astype(np.float32))
                 progress.update(len(images))
         return items

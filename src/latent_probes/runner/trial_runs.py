@@ -63,7 +63,7 @@ class _Answered:
     labels: Sequence[str]
 
 
-def _photos_of(trial: Trial, pixels: list[str]) -> tuple[list[str], Sequence[str]]:
+def photos_of(trial: Trial, pixels: list[str]) -> tuple[list[str], Sequence[str]]:
     """For a twin, the photos that its images were made from, since those are what a later run can find."""
     if isinstance(first := trial.stimuli[0], Derived):
         return [source.mark for source in first.sources], [source.entry.label for source in first.sources]
@@ -110,7 +110,7 @@ def _answer(
                     figures={figure.name: rounded(figure.over()) for figure in scored.figures},
                     classes={label: rounded((rate, 1)) for label, rate in _class_rates(scored).items()},
                 )
-                answered.append(_Answered(trial, scored, values, *_photos_of(trial, pixels)))
+                answered.append(_Answered(trial, scored, values, *photos_of(trial, pixels)))
                 if len(answered) % BLOCK == 0:
                     probe.measure.finish_block([one.scored for one in answered[-BLOCK:]])
             if _independent(answered) or stopping.settled([one.scored.rate for one in answered]):
