@@ -1,4 +1,4 @@
-"""Draws trials.png and worked-trial.png beside this file, and prints the worked trial's numbers."""
+"""Draws trials.png and worked-trial.png in images/, and prints the worked trial's numbers."""
 
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from latent_probes.probe import built_in_probes
 from latent_probes.stimuli import Captioned
 from latent_probes.stimuli.trials import Stimulus
 
-HERE = Path(__file__).parent
+IMAGES = Path(__file__).parent / "images"
 
 
 def show(axes: Axes, scene: Stimulus) -> None:
@@ -31,7 +31,7 @@ def every_probe() -> None:
             show(axes, trial.stimuli[i])
             if isinstance(trial, Captioned):
                 axes.set_xlabel(trial.wordings[0][i].replace(" to the", "\nto the"), fontsize=7.5)
-    figure.savefig(HERE / "trials.png", dpi=80)
+    figure.savefig(IMAGES / "trials.png", dpi=80)
 
 
 def worked_trial() -> None:
@@ -42,7 +42,7 @@ def worked_trial() -> None:
     for axes, scene, name, distance in zip(figure.subplots(1, 4), scenes, "ABCD", distances, strict=True):
         show(axes, scene)
         axes.set(title=name, xlabel=f"{distance:.3f} from the prediction")
-    figure.savefig(HERE / "worked-trial.png", dpi=90)
+    figure.savefig(IMAGES / "worked-trial.png", dpi=90)
     guesses = [grids.predict(*vectors[[a, b, c]]) for a, b, c, _ in grids.analogies(2)]
     print([scene.name for scene in scenes], distances.round(3))
     print("margins", [round(contest.margin, 3) for contest in grids.retrievals(euclidean(unit(guesses), vectors))])

@@ -14,7 +14,7 @@ def row(name: str) -> str:
     return "|" + "".join(" " + cell.replace("|", "\\|") + " |" if cell else " |" for cell in cells)
 
 
-page = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).with_name("options.md")
+page = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parent / "reference" / "options.md"
 before, _, rest = page.read_text(encoding="utf-8").partition(HEAD)
 after = rest.partition("\n\n")[2]
 page.write_text(before + HEAD + "\n".join(map(row, OPTIONS)) + "\n\n" + after, encoding="utf-8")

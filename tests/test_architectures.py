@@ -153,5 +153,5 @@ def test_the_vector_and_the_blocks_are_the_librarys_own(name, tmp_path, images):
 
 
 def test_the_docs_list_them():
-    text = (ROOT / "docs/models.md").read_text()
+    text = (ROOT / "docs/reference/models.md").read_text()
     assert [name for name in TABLE if f"`{name}`" not in text] == []

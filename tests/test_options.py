@@ -253,7 +253,7 @@ def test_the_declared_choices_are_the_codes(name, choices):
 
 
 def test_the_reference_page_is_current(project):
-    page = project.write("options.md", (ROOT / "docs/options.md").read_text())
+    page = project.write("options.md", (ROOT / "docs/reference/options.md").read_text())
     project.python(ROOT / "docs/write_options.py", page).expect(0)
-    assert page.read_text() == (ROOT / "docs/options.md").read_text(), "Run: python docs/write_options.py"
+    assert page.read_text() == (ROOT / "docs/reference/options.md").read_text(), "Run: python docs/write_options.py"
     assert all(f"| `{flag(name)}" in page.read_text() for name in OPTIONS)

@@ -1,7 +1,7 @@
 """Each option, once. Every pytest run imports this, so it imports nothing heavy.
 
 `name: Annotated[TYPE, Option(...)]` gives the flag `--probe-name`, the ini key `probe_name`, `evaluate(name=)`, the
-check of its value and its row in docs/options.md.
+check of its value and its row in docs/reference/options.md.
 """
 
 import re
