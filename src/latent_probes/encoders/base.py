@@ -21,6 +21,8 @@ Images: TypeAlias = Sequence[Image.Image]
 #: Unit vectors of unrelated images that all lie this close (a cosine of 0.99995) have collapsed.
 COLLAPSED = 0.01
 NO_BLOCKS = "its blocks cannot be read"
+#: The readout of a model that gives a vector without saying how.
+CUSTOM = "custom"
 
 
 @dataclass
@@ -34,6 +36,14 @@ class Description:
     outputs: list[str] = field(default_factory=list)
     scales: list[int] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    #: Whether its input is one picture of normalised pixels, which can also be made in other ways than its own.
+    takes_pixels: bool = False
+    is_export: bool = False
+    #: Whether its vectors are whole numbers that fit in a byte, as packed bits are.
+    whole_bytes: bool = False
+    #: Where it runs and in what, if the run's options do not decide that.
+    device: str = ""
+    dtype: str = ""
 
 
 class Encoder(ABC):
@@ -77,7 +87,7 @@ class Encoder(ABC):
         return {self.describe().readout: self.embed(images)}
 
     def describe(self) -> Description:
-        return Description("custom")
+        return Description(CUSTOM)
 
     @property
     def batch_size(self) -> int:

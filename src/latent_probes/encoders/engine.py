@@ -28,11 +28,13 @@ Outputs: TypeAlias = dict[str, Sequence[Array]]
 
 #: The kinds of a block's outputs start with this, as in "block 3 cls" and "block 3 patches".
 BLOCK = "block "
+#: The name of a cached description. It changes with the fields of `Description`.
+_DESCRIBED = "description 2"
 _EVERY_BLOCK = range(1, 10_000)
 _OUT_OF_MEMORY = re.compile(
     "out of memory|can't allocate memory|not enough memory|paging file is too small|bad.alloc"
     "|_status_alloc_failed|cublas_status_not_initialized.*cublascreate|cudaerrormemoryallocation"
-    "|(device|host)_allocation_failed|invalid buffer size",
+    "|(device|host)_allocation_failed|invalid buffer size|failed to allocate memory",
     re.IGNORECASE,
 )
 
@@ -95,6 +97,7 @@ class Engine:
         self._description: Description | None = None
         self._block_outputs: list[str] | None = None
         self._seen: set[str] = set()
+        self._whole_bytes = False
 
     @property
     def backend(self) -> Backend:
@@ -115,9 +118,7 @@ class Engine:
 
     def describe(self) -> Description:
         if self._description is None:
-            self._description = Description(
-                **self.fact(lambda: self._describe(self._inspect(self.blocks)), "description")
-            )
+            self._description = Description(**self.fact(lambda: self._describe(self._inspect(self.blocks)), _DESCRIBED))
         return self._description
 
     def block_outputs(self) -> list[str]:
@@ -125,7 +126,7 @@ class Engine:
 
         def inspect() -> list[str]:
             kinds = self._inspect(_EVERY_BLOCK)
-            self.fact(lambda: self._describe(kinds), "description")
+            self.fact(lambda: self._describe(kinds), _DESCRIBED)
             return [kind for kind in kinds if kind.startswith(BLOCK)]
 
         if self._block_outputs is None:
@@ -134,7 +135,8 @@ class Engine:
         return self._block_outputs
 
     def _describe(self, kinds: list[str]) -> dict[str, Any]:
-        return asdict(self.backend.describe()) | {"outputs": sorted(k for k in kinds if not k.startswith(BLOCK))}
+        outputs = sorted(kind for kind in kinds if not kind.startswith(BLOCK))
+        return asdict(replace(self.backend.describe(), outputs=outputs, whole_bytes=self._whole_bytes))
 
     def _inspect(self, blocks: Collection[int]) -> list[str]:
         """Run the anchors and give the kinds of output. Cache nothing of a model that has collapsed."""
@@ -226,6 +228,8 @@ class Engine:
                     self.batch_size = len(batch) // 2
                     continue
                 self.count(len(batch), 0)
+                if self._description is None:
+                    self._whole_bytes = "tokens" not in outputs and _are_bytes(np.concatenate(outputs["vector"]))
                 yield (start, {kind: [self._finish(kind, a) for a in arrays] for kind, arrays in outputs.items()})
                 prepared, start = prepared[len(batch) :], start + len(batch)
 
@@ -238,6 +242,13 @@ class Engine:
                 f"{self.spec} has collapsed: it gives a zero vector, which has no direction. Check its weights."
             )
         return unit(array).astype(np.float32)
+
+
+def _are_bytes(values: Array) -> bool:
+    """Signs and single bits are not."""
+    low, high = float(values.min()), float(values.max())
+    fit = (low >= 0 and high <= 255) or (low >= -128 and high <= 127)
+    return fit and high - low > 2 and bool((values == np.rint(values)).all())
 
 
 def _out_of_memory(error: BaseException) -> bool:

@@ -71,6 +71,7 @@ class Runner:
     def photos_read(self) -> list[str]:
         """What `check_data` has read of the user's photos."""
         return [] if self.settings.photos is None else OwnPhotos.of(self.settings).what_was_read()
+
     def searcher(self, probe: Probe, name: str) -> Searcher:
         self._galleries.check(probe, None)
         return self._galleries.searcher(probe, name, None)
