@@ -36,7 +36,7 @@ def half_of_the_classes(rows: pandas.DataFrame) -> tuple[pandas.DataFrame, panda
 
 def main(grocery: str, office: str, subjects: str, *asked: str) -> None:
     def sites() -> None:
-        rows = table(office)
+        rows = table(office).groupby(["label", "domain"]).head(8)
         first = rows.groupby(["label", "domain"]).cumcount() % 2 == 0
         carried_over(SMALL, rows[first], rows[~first], "photos.retrieval")
 
