@@ -23,7 +23,8 @@ class Stub(torch.nn.Module):
 
     def forward(self, pixels):
         self.batches.append(len(pixels))
-        time.sleep(self.seconds * len(pixels))
+        if self.seconds:
+            time.sleep(self.seconds * len(pixels))
         return pixels[:, :, 14::28, 14::28].flatten(1) @ self.weights
 
 

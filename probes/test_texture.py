@@ -31,6 +31,12 @@ TEXTURES: dict[str, Callable[[Array, Array], Array]] = {
 }
 
 
+@cache
+def _dark(texture: str) -> Array:
+    y, x = np.indices((SIDE, SIDE))
+    return TEXTURES[texture](x, y)
+
+
 @replayable
 @dataclass(frozen=True)
 class Textured(Shape):
@@ -41,11 +47,11 @@ class Textured(Shape):
         return f"{super().name} in {self.texture}"
 
     def draw(self) -> Image.Image:
-        y, x = np.indices((SIDE, SIDE))
-        pixels = np.array(super().draw())
-        filled = (pixels == rgb(self.colour)).all(axis=-1)
-        pixels[filled & TEXTURES[self.texture](x, y)] = OUTLINE
-        return Image.fromarray(pixels)
+        image = super().draw()
+        pixels, (red, green, blue) = np.asarray(image), rgb(self.colour)
+        filled = (pixels[..., 0] == red) & (pixels[..., 1] == green) & (pixels[..., 2] == blue)
+        image.paste(OUTLINE, mask=Image.fromarray(filled & _dark(self.texture)))
+        return image
 
 
 def texture_grid(rng: Sampler) -> Grid:

@@ -35,10 +35,17 @@ def profiles(panels: Panels, _: Open) -> Figure:
 
 
 def _grid(panels: Panels) -> tuple[Figure, list[Any]]:
+    """Laid out by hand, in inches: a training run draws this at each step, and a layout engine trebles the time."""
     columns = min(len(panels), 3)
     rows = -(-len(panels) // columns)
-    figure = Figure((3.8 * max(columns, 1.5), 2.5 * rows + 0.4), layout="constrained")
-    return figure, [figure.add_subplot(rows, columns, i + 1) for i in range(len(panels))]
+    width, height = 3.8 * max(columns, 1.5), 2.7 * rows + 0.4
+    margins = {"left": 0.7 / width, "right": 1 - 0.2 / width, "top": 1 - 0.6 / height, "bottom": 1.05 / height}
+    figure = Figure((width, height))
+    places = figure.add_gridspec(rows, columns, wspace=0.2, hspace=0.85, **margins)
+    every_axes = [figure.add_subplot(places[i]) for i in range(len(panels))]
+    for axes in every_axes:
+        axes.locator_params("y", nbins=4)
+    return figure, every_axes
 
 
 def _score_and_margin(axes: Any, places: Any, points: list[Any]) -> list[Any]:
@@ -61,8 +68,8 @@ def sweep(panels: Panels, _: Open) -> Figure:
         every = -(-len(steps) // 6)
         labels = [textwrap.fill(step, 16) for step in steps[::every]]
         axes.set_xticks(range(0, len(steps), every), labels, rotation=30, ha="right")
-        axes.set_title(title(label) + (f"\nfirst regressed at {title(data['first'])}" if data["first"] else ""))
-    figure.legend(handles=lines, loc="outside lower center", ncols=2, frameon=False)
+        axes.set_title(title(label) + (f"\nfirst regressed at {title(data['first'])}" if data["first"] else ""), y=1)
+    figure.legend(handles=lines, loc="lower center", ncols=2, frameon=False)
     return figure
 
 
@@ -75,5 +82,5 @@ def depth(panels: Panels, _: Open) -> Figure:
         lines.append(axes.axhline(usual, color="black", linestyle=":", label="the usual readout's score"))
         axes.set_xticks(blocks[:: -(-len(blocks) // 12)])
         axes.set(title=title(label), xlabel="block")
-    figure.legend(handles=lines, loc="outside lower center", ncols=3, frameon=False)
+    figure.legend(handles=lines, loc="lower center", ncols=3, frameon=False)
     return figure

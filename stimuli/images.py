@@ -44,9 +44,13 @@ def pixel_digest(image: Image.Image) -> str:
     return digest.hexdigest()[:32]
 
 
+def is_as_viewed(image: Image.Image) -> bool:
+    return image.mode == "RGB" and not image.info and image.format is None
+
+
 def as_viewed(image: Image.Image) -> Image.Image:
     """Upright 8-bit sRGB, with white behind anything transparent."""
-    if image.mode == "RGB" and not image.info and image.format is None:
+    if is_as_viewed(image):
         return image
     profile, source_format = image.info.get("icc_profile"), image.format
     bits = getattr(image, "tag_v2", {}).get(258, (16,))[0]  # TIFF states its depth, which may be 12

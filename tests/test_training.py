@@ -67,9 +67,9 @@ def test_the_trainer_logs_the_figures_and_trains_the_same_weights(tmp_path, adap
 def test_a_resumed_run_continues_the_sweep():
     trainer(classifier(), [transformers.ProbeCallback(tiny.processor(), **ASKED)]).train()
     before = saved()
-    trainer(classifier(), [transformers.ProbeCallback(tiny.processor(), **ASKED)], max_steps=3).train(
-        "out/checkpoint-2"
-    )
+    # Into a new ViT, the Trainer of transformers 5 does not load the weights that it has saved under older names.
+    model = tf.ViTForImageClassification.from_pretrained("out/checkpoint-2")
+    trainer(model, [transformers.ProbeCallback(tiny.processor(), **ASKED)], max_steps=3).train("out/checkpoint-2")
     assert list(saved()) == [0, 2, 3] and [saved()[0], saved()[2]] == [before[0], before[2]]
     assert {c.against for c in read_results("probe-report/results.json").comparison} == {"step-0"}
 

@@ -33,6 +33,8 @@ from latent_probes.results.model import Results, Selection
 from latent_probes.results.records import Findings
 from latent_probes.runner.block_columns import add_block_columns
 from latent_probes.runner.catalogue import Catalogue
+from latent_probes.runner.kept import Kept
+from latent_probes.runner.own_photos import OwnPhotos
 from latent_probes.runner.plan import LOST, Plan, Task, checked_plan, lost_probes
 from latent_probes.runner.runner import Runner
 
@@ -55,11 +57,19 @@ def evaluate(
     """
     asked = None if probes is None else probes_from(probes)
     with opened_run(model, processor, name, baseline, options) as runner:
-        return _run(runner, *_plan(runner, asked))
+        return run_probes(runner, asked)
+
+
+def run_probes(runner: Runner, asked: list[str | Probe] | None, *, quiet: bool = False) -> Results:
+    plan, chosen = _plan(runner, asked)
+    say([] if quiet else runner.photos_read())
+    return _run(runner, plan, chosen)
 
 
 @contextmanager
-def opened_run(model: Any, processor: Any, name: Any, baseline: Any, options: Mapping[str, Any]) -> Iterator[Runner]:
+def opened_run(
+    model: Any, processor: Any, name: Any, baseline: Any, options: Mapping[str, Any], kept: Kept | None = None
+) -> Iterator[Runner]:
     """A runner for `evaluate`'s arguments."""
     if not isinstance(name, str | None):
         raise wrong_type("name", "text", name)
@@ -70,7 +80,10 @@ def opened_run(model: Any, processor: Any, name: Any, baseline: Any, options: Ma
     flags = flags_from(options) | {"baseline": None if isinstance(baseline, Results) else baseline}
     given = require_whole(baseline, "The baseline") if isinstance(baseline, Results) else None
     settings = settings_from(RawOptions(flags, Path.cwd()), _columns(models), given)
-    with _random_state_kept(), closing(runner := Runner(settings)):
+    with _random_state_kept(), closing(runner := Runner(settings, kept=kept)), ExitStack() as lending:
+        if kept and settings.photos is not None:
+            kept.photos = kept.photos or OwnPhotos.of(settings)
+            lending.enter_context(kept.photos.lent_to(settings))
         for key, one in models.items():
             if not isinstance(one, str | os.PathLike):
                 _adopt(runner, key or "model", one, processors[key])
@@ -135,7 +148,11 @@ def _adopt(runner: Runner, name: str, model: Any, processor: Any) -> None:
 
     def encoder() -> Encoder:
         if backend is not None:
-            return CachedEncoder(Engine(column.spec, "memory", Cache(None), lambda: backend), None)
+            engine = Engine(column.spec, "memory", Cache(None), lambda: backend)
+            engine.owns_weights = False
+            if runner.kept:
+                engine.inputs = runner.kept.inputs
+            return CachedEncoder(engine, None)
         if isinstance(model, Encoder):
             return model
         return from_factory(column.spec, lambda: model, runner.store, lineup.options)
@@ -176,7 +193,6 @@ def _plan(runner: Runner, asked: list[str | Probe] | None) -> tuple[Plan, dict[s
     plan = checked_plan(settings, tasks, known, selection, catalogue.notes + notes)
     for probe in chosen.values():
         runner.check_data(probe)
-    say(runner.photos_read())
     return plan, chosen
 
 

@@ -20,6 +20,7 @@ Images: TypeAlias = Sequence[Image.Image]
 
 #: Unit vectors of unrelated images that all lie this close (a cosine of 0.99995) have collapsed.
 COLLAPSED = 0.01
+CARD_BATCH = 64
 NO_BLOCKS = "its blocks cannot be read"
 #: The readout of a model that gives a vector without saying how.
 CUSTOM = "custom"
@@ -92,6 +93,14 @@ class Encoder(ABC):
     @property
     def batch_size(self) -> int:
         return 8
+
+    @property
+    def fills_batches(self) -> bool:
+        """Whether its batches are as large as a card's, where images that may not be needed cost next to nothing."""
+        return self.batch_size >= CARD_BATCH
+
+    def prepare_early(self, images: Images) -> None:  # noqa: B027
+        """Preprocess images that are about to be asked for. It is called from another thread."""
 
     def prefetch(self, images: Images, *, patches: bool = False) -> None:  # noqa: B027
         """Run these images in full batches now, so that asking for a few at a time costs nothing more."""

@@ -85,6 +85,9 @@ class CachedEncoder(Encoder):
         description = self.engine.describe()
         return replace(description, notes=description.notes + self._notes)
 
+    def prepare_early(self, images: Images) -> None:
+        self.engine.prepare_early(images)
+
     def prefetch(self, images: Images, *, patches: bool = False) -> None:
         self.engine.prefetch(images, "patches" if patches and "patches" in self.describe().outputs else "vector")
 

@@ -7,6 +7,7 @@ import re
 import traceback
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
@@ -16,11 +17,12 @@ from PIL import Image
 from latent_probes.common.progress import ahead, chunks
 from latent_probes.encoders.base import Description, Images, checked, require_finite, require_spread
 from latent_probes.encoders.cache import Cache, digest
+from latent_probes.encoders.inputs import Inputs
 from latent_probes.encoders.spec import LLM_INPUT, READOUTS
 from latent_probes.encoders.texts import EmbedTexts
 from latent_probes.errors import EncoderError, NotApplicableError, ProbeError, one_line
 from latent_probes.numerics.distances import Array, unit
-from latent_probes.stimuli.images import pixel_digest
+from latent_probes.stimuli.stills import digest_of
 from latent_probes.stimuli.study import ANCHORS
 
 #: For each kind of output, one array for each image.
@@ -92,6 +94,9 @@ class Engine:
         self.batch_size = 8
         #: The blocks that every forward pass yields.
         self.blocks: set[int] = set()
+        self.inputs = Inputs()
+        #: False for a model that the caller holds, of which `release` can free nothing.
+        self.owns_weights = True
         self._build, self._still_valid = build, still_valid
         self._backend: Backend | None = None
         self._description: Description | None = None
@@ -112,8 +117,9 @@ class Engine:
         return self._backend is not None
 
     def release(self) -> None:
-        if self._backend is not None:
+        if self._backend is not None and self.owns_weights:
             self._backend = None
+            self.inputs.forget_early()
             gc.collect()
 
     def describe(self) -> Description:
@@ -140,11 +146,11 @@ class Engine:
 
     def _inspect(self, blocks: Collection[int]) -> list[str]:
         """Run the anchors and give the kinds of output. Cache nothing of a model that has collapsed."""
-        anchors = [anchor.draw() for anchor in ANCHORS]
+        anchors = _by_digest([anchor.draw() for anchor in ANCHORS])
         batches = list(self._batches(anchors, True, blocks))
         outputs: Outputs = {kind: [a for _, out in batches for a in out[kind]] for kind in batches[0][1]}
         require_spread(self.spec, np.array(outputs["vector"]))
-        self._keep([pixel_digest(anchor) for anchor in anchors], outputs)
+        self._keep(list(anchors), outputs)
         return list(outputs)
 
     def fact(self, compute: Callable[[], Any], *parts: object) -> Any:
@@ -161,16 +167,22 @@ class Engine:
 
         return self.store.array(digest(self.key, *parts), fresh)
 
+    def prepare_early(self, images: Images) -> None:
+        """This runs in another thread, so it leaves the cache alone and loads no model."""
+        if backend := self._backend:
+            unseen = {p: image for p, image in _by_digest(images).items() if p not in self._seen}
+            self.inputs.prepare_early(backend.prepare, unseen, 3 * self.batch_size)
+
     def prefetch(self, images: Images, kind: str) -> None:
         self.describe()
-        by_pixels = {pixel_digest(image): image for image in checked(images)}
-        self._compute({p: image for p, image in by_pixels.items() if not self.store.has(self._entry(p, kind))}, kind)
+        wanted = _by_digest(images)
+        self._compute({p: image for p, image in wanted.items() if not self.store.has(self._entry(p, kind))}, kind)
 
     def arrays(self, images: Images, kind: str) -> Array:
         viewed = checked(images)
         if kind not in self.describe().outputs and not kind.startswith(BLOCK):
             raise NotApplicableError(f"its output has no known grid of {kind}")
-        digests = [pixel_digest(image) for image in viewed]
+        digests = [digest_of(image) for image in viewed]
         found = {p: hit for p in set(digests) if (hit := self.store.get(self._entry(p, kind))) is not None}
         self.count(0, len(found.keys() - self._seen))
         self._seen.update(found)
@@ -187,7 +199,7 @@ class Engine:
         fresh: dict[str, Array] = {}
         if not missing:
             return fresh
-        for start, outputs in self._batches(list(missing.values()), kind.endswith("patches"), self.blocks):
+        for start, outputs in self._batches(missing, kind.endswith("patches"), self.blocks):
             done = digests[start : start + len(outputs["vector"])]
             self._keep(done, outputs)
             if kind not in outputs:
@@ -203,11 +215,12 @@ class Engine:
         )
 
     def _batches(
-        self, images: list[Image.Image], patches: bool, blocks: Collection[int]
+        self, images: dict[str, Image.Image], patches: bool, blocks: Collection[int]
     ) -> Iterator[tuple[int, Outputs]]:
         """Each batch's first index and checked outputs. A batch that runs out of memory is halved."""
         backend, start = self.backend, 0
-        for prepared in ahead(backend.prepare, chunks(images, self.batch_size)):
+        batches = map(dict, chunks(list(images.items()), self.batch_size))
+        for prepared in ahead(partial(self.inputs.take, backend.prepare), batches):
             while prepared:
                 batch = prepared[: self.batch_size]
                 try:
@@ -249,6 +262,10 @@ def _are_bytes(values: Array) -> bool:
     low, high = float(values.min()), float(values.max())
     fit = (low >= 0 and high <= 255) or (low >= -128 and high <= 127)
     return fit and high - low > 2 and bool((values == np.rint(values)).all())
+
+
+def _by_digest(images: Images) -> dict[str, Image.Image]:
+    return {digest_of(image): image for image in checked(images)}
 
 
 def _out_of_memory(error: BaseException) -> bool:

@@ -38,6 +38,9 @@ class View(Encoder):
     def batch_size(self) -> int:
         return self.base.batch_size
 
+    def prepare_early(self, images: Images) -> None:
+        self.base.prepare_early(images)
+
     def remember(self, compute: Callable[[], Any], *parts: object) -> Any:
         return self.base.remember(compute, self.key, *parts)
 

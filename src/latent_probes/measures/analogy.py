@@ -15,7 +15,8 @@ from latent_probes.stimuli.trials import Grid
 
 
 def _predictions(vectors: Array) -> Array:
-    return np.array([grids.predict(*vectors[[a, b, c]]) for a, b, c, _ in grids.analogies(len(vectors) // 2)])
+    a, b, c, _ = np.transpose(grids.analogies(len(vectors) // 2))
+    return grids.predict(vectors[a], vectors[b], vectors[c])
 
 
 def _lenient_controls(to_guess: Array, between: Array, columns: int) -> dict[str, float]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from PIL import Image
@@ -15,6 +16,8 @@ from latent_probes.numerics.distances import Array, unit
 from latent_probes.stimuli.albums import Entry
 from latent_probes.stimuli.changes import Change
 from latent_probes.stimuli.galleries import Gallery
+from latent_probes.stimuli.images import as_viewed
+from latent_probes.stimuli.stills import Stills
 
 #: The pixel control's vectors take 12 kB each, so a larger gallery goes without it.
 MOST_FOR_PIXELS = 20_000
@@ -54,40 +57,54 @@ class _Filling:
         return Vectors(self._arrays["photos"], queries)
 
 
-def _embed(encoders: list[Encoder], gallery: Gallery, changes: list[Change]) -> list[Vectors]:
-    fillings = [_Filling(encoder, gallery) for encoder in encoders]
+def _embed(encoders: list[Encoder], gallery: Gallery, changes: list[Change], stills: Stills) -> list[Vectors]:
+    fillings, model = [_Filling(encoder, gallery) for encoder in encoders], encoders[0]
     entries = list({entry.photo: entry for entry in gallery.queries + gallery.photos}.values())
     asking = {entry.photo for entry in gallery.queries}
+    steps: list[tuple[list[Entry], Change | None]] = []
+    for some in chunks(entries, min(model.batch_size * (1 if model.fills_batches else 3), 128)):
+        queries = [entry for entry in some if entry.photo in asking]
+        steps += [(some, None), *((queries, change) for change in changes if queries)]
+    clean: dict[Entry, Image.Image] = {}
 
-    def decoded(some: list[Entry]) -> dict[Entry, Image.Image]:
-        return {entry: entry.photo.draw() for entry in some}
+    def changed(entry: Entry, image: Image.Image, change: Change) -> Image.Image:
+        return as_viewed(change.apply(image, gallery.particulars(entry)))
 
-    total = len(entries) + len(asking) * len(changes)
-    with progress_bar(f"{encoders[0].spec[-24:]} your photos", total) as progress:
-        for clean in ahead(decoded, chunks(entries, min(3 * encoders[0].batch_size, 128))):
-            queries = [entry for entry in clean if entry.photo in asking]
-            for change in [None, *changes] if queries else [None]:
-                images = {e: change.apply(clean[e], gallery.particulars(e)) for e in queries} if change else clean
-                for filling in fillings:
-                    filling.add(list(images), list(images.values()), change)
-                progress.update(len(images))
+    def made(step: tuple[list[Entry], Change | None]) -> list[Image.Image]:
+        some, change = step
+        if change:
+            images = [stills.get((e.photo, change), partial(changed, e, clean[e], change)) for e in some]
+        else:
+            images = [stills.get(entry.photo, entry.photo.draw) for entry in some]
+            clean.clear()
+            clean.update(zip(some, images, strict=True))
+        if model.fills_batches:
+            model.prepare_early(images)
+        return images
+
+    with progress_bar(f"{model.spec[-24:]} your photos", sum(len(some) for some, _ in steps)) as progress:
+        for (some, change), images in zip(steps, ahead(made, steps), strict=True):
+            for filling in fillings:
+                filling.add(some, images, change)
+            progress.update(len(images))
     return [filling.finished() for filling in fillings]
 
 
 class GalleryVectors:
     """What a run has embedded, so that the probes on one gallery share a single pass over it."""
 
-    def __init__(self) -> None:
+    def __init__(self, stills: Stills | None = None, pixels: dict[Gallery, Vectors] | None = None) -> None:
+        self._stills, self._pixels = stills or Stills(), {} if pixels is None else pixels
         self._changes: dict[Gallery, list[Change]] = defaultdict(list)
         self._recent: dict[Gallery, list[tuple[Encoder, Vectors]]] = defaultdict(list)
-        self._pixels: dict[Gallery, Vectors] = {}
 
     def expect(self, gallery: Gallery, change: Change) -> None:
         """Make this change too, in the pass that embeds the gallery."""
         if change not in self._changes[gallery]:
             self._changes[gallery].append(change)
             self._recent.pop(gallery, None)
-            self._pixels.pop(gallery, None)
+            if gallery in self._pixels and change not in self._pixels[gallery].queries:
+                del self._pixels[gallery]
 
     def of(self, encoder: Encoder, gallery: Gallery) -> Vectors:
         recent = self._recent[gallery]
@@ -96,7 +113,7 @@ class GalleryVectors:
         if vectors is None:
             wants_control = gallery not in self._pixels and len(gallery.photos) <= MOST_FOR_PIXELS
             encoders = [encoder, Pixels()] if wants_control else [encoder]
-            vectors, *control = _embed(encoders, gallery, self._changes[gallery])
+            vectors, *control = _embed(encoders, gallery, self._changes[gallery], self._stills)
             if control:
                 self._pixels[gallery] = control[0]
         recent.append((encoder, vectors))

@@ -16,6 +16,7 @@ from latent_probes.results.anchors import decode_anchors
 from latent_probes.results.records import Findings, ProbeResult
 from latent_probes.runner.evidence import Evidence
 from latent_probes.runner.gallery_sheet import gallery_sheet
+from latent_probes.runner.kept import Kept
 from latent_probes.runner.lineup import LineUp
 from latent_probes.runner.own_photos import OwnPhotos
 from latent_probes.runner.sheet import Sheet, recorded_roster
@@ -39,8 +40,9 @@ def _require_whole(probe: Probe, answers: Answers, gallery: Gallery) -> None:
 class GalleryRuns:
     """`old` is the result that a cell will be compared with."""
 
-    def __init__(self, settings: Settings, lineup: LineUp) -> None:
-        self._settings, self._lineup, self._vectors = settings, lineup, GalleryVectors()
+    def __init__(self, settings: Settings, lineup: LineUp, kept: Kept | None) -> None:
+        self._settings, self._lineup = settings, lineup
+        self._vectors = GalleryVectors(kept.stills, kept.pixel_vectors) if kept else GalleryVectors()
         self._recorded: dict[tuple[Gallery, str | None], Gallery] = {}
 
     @cached_property

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import ClassVar
 from weakref import WeakValueDictionary
@@ -28,6 +30,15 @@ class OwnPhotos:
         if settings.photos is None:
             raise NotApplicableError("it searches your photos, and --probe-photos is not given")
         return cls._of_runs.setdefault(id(settings), cls(settings.photos, settings))
+
+    @contextmanager
+    def lent_to(self, settings: Settings) -> Iterator[None]:
+        """A later run with the same options then reads nothing again."""
+        self._of_runs[id(settings)] = self
+        try:
+            yield
+        finally:
+            del self._of_runs[id(settings)]
 
     @cached_property
     def _album(self) -> Album:

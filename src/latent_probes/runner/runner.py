@@ -24,11 +24,13 @@ from latent_probes.runner.catalogue import check_skipped
 from latent_probes.runner.evidence import Evidence
 from latent_probes.runner.fix_command import fix_command
 from latent_probes.runner.gallery_runs import GalleryRuns
+from latent_probes.runner.kept import Kept
 from latent_probes.runner.lineup import LineUp
 from latent_probes.runner.own_photos import OwnPhotos
 from latent_probes.runner.plan import Plan
 from latent_probes.runner.search import search
 from latent_probes.runner.sheet import summarise
+from latent_probes.runner.supply import Supply
 from latent_probes.runner.trial_runs import TrialRuns
 from latent_probes.stimuli.sampler import SAMPLER_VERSION
 from latent_probes.stimuli.trials import Grid, grid_to_json
@@ -37,7 +39,9 @@ _LIBRARIES = ("torch", "transformers", "numpy", "pillow", "scikit-learn", "hypot
 
 
 class Runner:
-    def __init__(self, settings: Settings, *, worker: int = 0, threads: int | None = None) -> None:
+    def __init__(
+        self, settings: Settings, *, worker: int = 0, threads: int | None = None, kept: Kept | None = None
+    ) -> None:
         check_skipped(settings)
         self.settings, self.store = settings, settings.cache.open()
         options = Options(
@@ -50,7 +54,9 @@ class Runner:
             seed=settings.seed,
         )
         self.lineup = LineUp(settings, options, self.store)
-        self._galleries, self._trials = GalleryRuns(settings, self.lineup), TrialRuns(settings, self.lineup)
+        self.kept, self._supply = kept, Supply(settings.seed, kept)
+        self._galleries = GalleryRuns(settings, self.lineup, kept)
+        self._trials = TrialRuns(settings, self.lineup, self._supply)
         self._started = datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC")
         self._of_references: dict[tuple[str, str], Findings] = {}
 
@@ -185,5 +191,6 @@ class Runner:
         return judge(self._results(plan, found, complete), self.settings.baseline, self.settings.policy)
 
     def close(self) -> None:
+        self._supply.close()
         self.lineup.release()
         self.store.close()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -37,6 +38,8 @@ def search(probe: Probe, encoder: Encoder, *, budget: int, seed: int) -> SearchE
     """Where a built-in search ended is remembered, so that a warm run need not import Hypothesis."""
 
     def afresh() -> SearchEnd:
+        if encoder.fills_batches and built_in_probes().get(probe.id) is probe:
+            _embed_likely(probe.strategy(), encoder, budget, seed)
         return _search(probe.strategy(), probe.measure, encoder, budget, seed)
 
     def ending() -> list[Any]:
@@ -56,10 +59,27 @@ def search(probe: Probe, encoder: Encoder, *, budget: int, seed: int) -> SearchE
     return SearchEnd(images, exhausted, (grid, probe.measure.score(encoder, grid, [s.draw() for s in grid.stimuli])))
 
 
-def _search(strategy: Any, measure: Measure, encoder: Encoder, budget: int, seed: int) -> SearchEnd:
-    from hypothesis import HealthCheck, Phase, Verbosity, find, settings
-    from hypothesis.errors import NoSuchExample
+class _EnoughError(BaseException):
+    """Hypothesis lets this through, where it would take an ordinary exception for a counterexample."""
 
+
+def _embed_likely(strategy: Any, encoder: Encoder, budget: int, seed: int) -> None:
+    """Until a grid fails, the grids that are tried do not depend on the model. They go to a card as one batch."""
+    likely: dict[Stimulus, None] = {}
+
+    def note(grid: Grid) -> bool:
+        if len(likely.keys() | set(grid.stimuli)) > min(budget, encoder.batch_size):
+            raise _EnoughError
+        likely.update(dict.fromkeys(grid.stimuli))
+        return False
+
+    with suppress(_EnoughError):
+        _simplest(strategy, note, budget, seed)
+    if likely:
+        encoder.prefetch([stimulus.draw() for stimulus in likely])
+
+
+def _search(strategy: Any, measure: Measure, encoder: Encoder, budget: int, seed: int) -> SearchEnd:
     tried: set[Stimulus] = set()
     answers: dict[Grid, Scored] = {}
     raised: list[Exception] = []
@@ -84,6 +104,16 @@ def _search(strategy: Any, measure: Measure, encoder: Encoder, budget: int, seed
             raise ProbeError(f"A search's strategy must give a Grid, not a {type(grid).__name__}.")
         return fails(grid)
 
+    simplest = _simplest(strategy, checked, budget, seed)
+    if raised:
+        raise raised[0]
+    return SearchEnd(len(tried), exhausted, (simplest, answers[simplest]) if simplest else None)
+
+
+def _simplest(strategy: Any, fails: Callable[[Grid], bool], budget: int, seed: int) -> Grid | None:
+    from hypothesis import HealthCheck, Phase, Verbosity, find, settings
+    from hypothesis.errors import NoSuchExample
+
     # Every setting that matters is given, so the user's profile neither changes the search nor is changed.
     own = settings(
         max_examples=max(budget, 1),
@@ -95,9 +125,6 @@ def _search(strategy: Any, measure: Measure, encoder: Encoder, budget: int, seed
         verbosity=Verbosity.quiet,
         backend="hypothesis",
     )
-    simplest = None
     with suppress(NoSuchExample):
-        simplest = find(strategy, checked, settings=own, random=Random(seed))
-    if raised:
-        raise raised[0]
-    return SearchEnd(len(tried), exhausted, (simplest, answers[simplest]) if simplest else None)
+        return find(strategy, fails, settings=own, random=Random(seed))
+    return None

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from PIL import Image
-
-from latent_probes.common.progress import ahead, chunks, progress_bar
+from latent_probes.common.progress import progress_bar
 from latent_probes.encoders.base import Encoder
 from latent_probes.encoders.cache import digest
 from latent_probes.errors import DataError, ProbeError
@@ -23,26 +21,14 @@ from latent_probes.runner.evidence import Evidence
 from latent_probes.runner.lineup import LineUp
 from latent_probes.runner.sheet import Sheet, pooled, recorded_roster, rounded
 from latent_probes.runner.stopping import Stopping, stopping_for
-from latent_probes.stimuli.images import pixel_digest
+from latent_probes.runner.supply import Supply
 from latent_probes.stimuli.rosters import MARK_LENGTH, Roster
+from latent_probes.stimuli.stills import digest_of
 from latent_probes.stimuli.subjects import Derived
 from latent_probes.stimuli.trials import Captioned, Episode, Trial, is_scene
 
 #: Controls that need other trials take them from a block of this many, whatever the sample's size.
 BLOCK = 12
-
-
-def _drawn(probe: Probe, encoder: Encoder, trials: Sequence[Trial]) -> Iterator[tuple[Trial, list[Image.Image]]]:
-    """Each trial with its images, which have been through the model in full batches."""
-
-    def draw(some: list[Trial]) -> list[tuple[Trial, list[Image.Image]]]:
-        return [(trial, [stimulus.draw() for stimulus in trial.stimuli]) for trial in some]
-
-    together = -(-3 * encoder.batch_size // max(len(trials[0].stimuli), 1))
-    patches = probe.keep_patches or probe.measure.needs_patches
-    for drawn in ahead(draw, chunks(list(trials), together)):
-        encoder.prefetch([image for _, images in drawn for image in images], patches=patches)
-        yield from drawn
 
 
 def _fingerprint(trial: Trial, pixels: list[str]) -> str:
@@ -81,27 +67,33 @@ def _independent(answered: list[_Answered]) -> int | None:
 
 
 def _answer(
-    probe: Probe, encoder: Encoder, name: str, seed: int, first: Sequence[Trial], stopping: Stopping, evidence: Evidence
+    probe: Probe,
+    encoder: Encoder,
+    name: str,
+    supply: Supply,
+    first: Sequence[Trial],
+    stopping: Stopping,
+    evidence: Evidence,
 ) -> tuple[list[_Answered], int]:
     """The distinct trials up to the stop, and how many were asked for."""
+    if not first:
+        raise DataError(f"{probe.id} has too little data for one trial. Add more images or groups.")
     answered: list[_Answered] = []
     seen: set[str] = set()
-    with progress_bar(f"{name[:24]} {probe.id}", 0) as progress:
-        for indices in stopping.rounds():
-            trials = [probe.draw(seed, k) for k in indices] if indices.start else first
-            if not trials:
-                raise DataError(f"{probe.id} has too little data for one trial. Add more images or groups.")
-            progress.total += sum(len(trial.stimuli) for trial in trials)
-            for index, (trial, images) in enumerate(_drawn(probe, encoder, trials), indices.start):
+    with progress_bar(f"{name[:24]} {probe.id}", sum(len(trial.stimuli) for trial in first)) as progress:
+        for indices, some in supply.rounds(probe, encoder, first, stopping):
+            progress.total += len(indices) * len(first[0].stimuli) if indices.start else 0
+            for shown in some:
+                trial, images = shown.trial, shown.images
                 progress.update(len(images))
-                pixels = [pixel_digest(image) for image in images]
+                pixels = [digest_of(image) for image in images]
                 if (fingerprint := _fingerprint(trial, pixels)) in seen:
                     continue  # a repeat is no new evidence, and would narrow the interval all the same
                 seen.add(fingerprint)
                 scored = probe.measure.score(encoder, trial, images)
-                scored.controls |= probe.measure.controls(trial, images)
+                scored.controls |= supply.controls(probe, shown)
                 values = TrialValues(
-                    index=index,
+                    index=shown.index,
                     digest=fingerprint,
                     label=evidence.label(trial),
                     rate=round(scored.rate, 6),
@@ -166,8 +158,8 @@ def _roster(answered: list[_Answered], total: int) -> Roster:
 class TrialRuns:
     """`old` is the result that a cell will be compared with."""
 
-    def __init__(self, settings: Settings, lineup: LineUp) -> None:
-        self._settings, self._lineup = settings, lineup
+    def __init__(self, settings: Settings, lineup: LineUp, supply: Supply) -> None:
+        self._settings, self._lineup, self._supply = settings, lineup, supply
 
     def _first(self, probe: Probe, old: ProbeResult | None, count: int) -> tuple[Sequence[Trial], Roster | None]:
         """The trials to start with. Those of the user's photos are the baseline's, if all of them are still there."""
@@ -175,18 +167,19 @@ class TrialRuns:
         again = probe.trial.again if isinstance(probe.trial, FromFiles) else None
         if old and roster and again and count <= (old.asked or 0) and (trials := again(roster, seed)):
             return trials[:count], roster
+        if callable(probe.trial):
+            return [self._supply.trial(probe, index) for index in range(count)], None
         return probe.sample(seed, count), None
 
     def check(self, probe: Probe, old: ProbeResult | None) -> None:
+        self._supply.expect(probe, stopping := stopping_for(probe, self._settings, old))
         if isinstance(probe.trial, FromFiles):
-            for trial in self._first(probe, old, stopping_for(probe, self._settings, old).least)[0]:
-                for stimulus in trial.stimuli:
-                    stimulus.draw()
+            self._supply.read(probe, self._first(probe, old, stopping.least)[0])
 
     def ask(self, probe: Probe, name: str, old: ProbeResult | None, evidence: Evidence, found: Findings) -> Sheet:
         seed, stopping = self._settings.seed, stopping_for(probe, self._settings, old)
         first, recorded = self._first(probe, old, stopping.least)
-        answered, asked = _answer(probe, self._lineup.get(name), name, seed, first, stopping, evidence)
+        answered, asked = _answer(probe, self._lineup.get(name), name, self._supply, first, stopping, evidence)
         rates, independent = [one.scored.rate for one in answered], _independent(answered)
         interval, bar = rounded(stopping.interval(rates, independent)), probe.measure.bar
         score = Reading(name="score", label="score", value=round(fmean(rates), 6), interval=interval, bar=bar)

@@ -10,7 +10,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from latent_probes.api import evaluate
+from latent_probes.api import opened_run, probes_from, run_probes
+from latent_probes.encoders.inputs import Inputs
 from latent_probes.errors import DataError, ProbeError, one_line
 from latent_probes.gate.saved import read_results
 from latent_probes.options.given import RawOptions
@@ -20,6 +21,7 @@ from latent_probes.probe import Probe
 from latent_probes.reports.folder import check_folder
 from latent_probes.results.baseline import read_baseline
 from latent_probes.results.model import Results
+from latent_probes.runner.kept import Kept
 from latent_probes.training.course import Course, step_name
 from latent_probes.training.modules import Picker, on_first_rank, picked, require_whole, without_autocast
 
@@ -32,7 +34,8 @@ class ProbeMonitor:
     """Call `start` before the first step and `measure` at each evaluation, in every process.
 
     `processor`, `probes`, `baseline` and `options` are as for `evaluate`. `encoder` picks the encoder out of the module
-    in training: a dotted attribute, or a function. `goal` is the probe by which the step to ship is chosen.
+    in training: a dotted attribute, or a function. `goal` is the probe by which the step to ship is chosen. Up to
+    `keep_gb` gigabytes of preprocessed images stay in the host's memory from one evaluation to the next.
     """
 
     def __init__(
@@ -44,10 +47,13 @@ class ProbeMonitor:
         probes: Sequence[str | Probe] | None = None,
         baseline: Results | str | os.PathLike[str] | None = None,
         stop_on_regression: bool = False,
+        keep_gb: float = 4,
         **options: Any,
     ) -> None:
         if not (encoder is None or isinstance(encoder, str) or callable(encoder)):
             raise wrong_type("encoder", "a dotted attribute or a function", encoder)
+        if isinstance(keep_gb, bool) or not isinstance(keep_gb, int | float) or not 0 <= keep_gb < math.inf:
+            raise wrong_type("keep_gb", "a number of gigabytes, 0 or more", keep_gb)
         if unfit := sorted(options.keys() & {"against", "layers", "compress"}):
             raise ProbeError(f"{unfit[0]}= is for a run of several columns. Use it on the saved checkpoints.")
         given = RawOptions(flags_from(options), Path.cwd())
@@ -57,7 +63,9 @@ class ProbeMonitor:
         self._baseline = read_baseline(Path(baseline)) if isinstance(baseline, str | os.PathLike) else baseline
         defaults = {"search": 0} if self._baseline else {"search": 0, "trials": TRIALS}
         self._options = defaults | {name: value for name, value in options.items() if name not in ("goal", "drift")}
-        self._processor, self._encoder, self._probes, self._stops = processor, encoder, probes, stop_on_regression
+        self._processor, self._encoder, self._stops = processor, encoder, stop_on_regression
+        self._probes = None if probes is None else probes_from(probes)
+        self._kept = Kept(Inputs(int(keep_gb * 1e9)))
         self._course: Course | None = None
         self._latest: tuple[int, dict[str, float]] | None = None
         #: The sweep so far. Only the first rank has it.
@@ -83,12 +91,12 @@ class ProbeMonitor:
     def _evaluate(self, model: Any, step: int, baseline: Results | None) -> Results:
         with without_autocast(model):
             encoder, name = picked(model, self._encoder), step_name(step)
-            return evaluate(
-                encoder, self._processor, name=name, probes=self._probes, baseline=baseline, **self._options
-            )
+            with opened_run(encoder, self._processor, name, baseline, self._options, self._kept) as runner:
+                return run_probes(runner, self._probes, quiet=self._course is not None)
 
     def _start(self, model: Any, step: int) -> dict[str, float]:
         check_folder(self._report)
+        self._course, self._kept = None, Kept(Inputs(self._kept.inputs.limit))
         saved = self._report / "results.json"
         course = (
             Course.resumed(read_results(saved), step, self._baseline, self._policy) if step and saved.exists() else None

@@ -27,7 +27,7 @@ class ModuleBackend(TorchBackend):
         self.name, self.transform = name, transform
 
     def preprocess(self, image: Image.Image) -> Tensors:
-        return {"pixel_values": self.transform(image)[None]}
+        return {"pixel_values": self.transform(image.copy())[None]}
 
     def run(self, inputs: Tensors, patches: bool, blocks: Collection[int]) -> Tensors:
         vectors = self.model(inputs["pixel_values"])
