@@ -18,8 +18,8 @@ PROBE = "texture.cue_conflict"
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     root, rng = tmp_path_factory.mktemp("conflicts"), np.random.default_rng(0)
-    for shape, number, texture, kind in product(range(16), range(1, 6), range(16), range(1, 4)):
-        if rng.random() < 0.35:
+    for shape, number, texture, kind in product(range(16), range(1, 11), range(16), range(1, 4)):
+        if rng.random() < 0.17:
             (root / CLASSES[shape]).mkdir(exist_ok=True)
             pixels = np.array([[[shape, number, 0], [texture, kind, 0]]], np.uint8)
             Image.fromarray(pixels).save(
