@@ -1,9 +1,9 @@
-"""Scores public encoders on each drawn probe and its twin, and prints the table of twins.md.
+"""Scores public encoders on each twin, and prints the table of reference/twins.md.
 
     python docs/measure_twins.py --photos subjects=PATH --photos grocery=PATH --cue-conflict PATH [ENCODER ...]
 
-The scores go to reports/public_twins.json, from which every report warns. Naming encoders measures only those again,
-and giving no photos measures nothing.
+The scores go to reports/public_twins.json, from which every report warns. Those on drawings are the recorded ones of
+record_encoders.py. Naming encoders measures only those again, and giving no photos measures nothing.
 """
 
 import argparse
@@ -11,21 +11,17 @@ import json
 from collections.abc import Iterator
 from itertools import combinations
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
-from latent_probes import evaluate
+from record_encoders import ENCODERS, cell
+
+from latent_probes import Results, evaluate
 from latent_probes.probe import TWIN_SUFFIX, built_in_probes
+from latent_probes.reports.recorded_file import shipped
 
 FILE = Path(__file__).parents[1] / "reports" / "public_twins.json"
-ENCODERS = {
-    "SigLIP": "google/siglip-base-patch16-224",
-    "ViT": "google/vit-base-patch16-224",
-    "DINOv2-S": "facebook/dinov2-small",
-    "DINOv2-S-reg": "facebook/dinov2-with-registers-small",
-    "ResNet-50": "microsoft/resnet-50",
-    "ResNet-18": "timm:resnet18.a1_in1k",
-}
-DRAWINGS, MOST_DRAWN_TRIALS, TWIN_TRIALS = "drawings", 32, 16
+TWIN_TRIALS = 16
 #: Scores this close count as tied when the order of the encoders is compared.
 TIED = 0.1
 
@@ -34,19 +30,18 @@ Row = dict[str, Any]
 
 def runs(photos: dict[str, str], cue_conflict: str) -> dict[str, dict[str, Any]]:
     """The keywords of `evaluate` for each set of images."""
-    twinned = [probe.id for probe in built_in_probes().values() if probe.twin]
-    twins = {"probes": [name + TWIN_SUFFIX for name in twinned], "twins": True, "photo_trials": TWIN_TRIALS}
+    probes = [probe.id + TWIN_SUFFIX for probe in built_in_probes().values() if probe.twin]
+    twins = {"probes": probes, "twins": True, "photo_trials": TWIN_TRIALS}
     return {
-        DRAWINGS: {"probes": [*twinned, "texture.shape"], "max_trials": MOST_DRAWN_TRIALS},
         **{name: {"photos": path, **twins} for name, path in photos.items()},
         "cue conflict": {"probes": ["texture.cue_conflict"], "cue_conflict": cue_conflict},
     }
 
 
-def measured(encoder: str, images: str, keywords: dict[str, Any]) -> Iterator[Row]:
-    for result in evaluate(ENCODERS[encoder], search=0, **keywords).results:
+def rows_of(results: Results, encoder: str, images: str) -> Iterator[Row]:
+    for result in results.results:
         yield {
-            "probe": result.twin_of or result.probe,
+            "probe": result.twin_of,
             "images": images,
             "encoder": encoder,
             "verdict": result.verdict,
@@ -57,32 +52,40 @@ def measured(encoder: str, images: str, keywords: dict[str, Any]) -> Iterator[Ro
         }
 
 
+def write(rows: list[Row]) -> None:
+    FILE.write_text("[\n" + ",\n".join(map(json.dumps, rows)) + "\n]\n")
+
+
+def on_drawings(probe: str) -> dict[str, Row]:
+    answers = {name: encoder.probes.get(probe) for name, encoder in shipped().encoders.items()}
+    return {name: {"score": fmean(one.rates), "verdict": one.verdict} for name, one in answers.items() if one}
+
+
 def order(drawn: dict[str, Row], other: dict[str, Row]) -> str:
     """Of the pairs of encoders that differ on drawings, how many differ the same way, tie and swap on these images."""
     counts = {"kept": 0, "tied": 0, "reversed": 0}
-    for pair in combinations(drawn, 2):
+    for pair in combinations(drawn.keys() & other.keys(), 2):
         before, after = (round(rows[pair[0]]["score"] - rows[pair[1]]["score"], 4) for rows in (drawn, other))
         if abs(before) > TIED:
             counts["tied" if abs(after) <= TIED else "kept" if before * after > 0 else "reversed"] += 1
-    return ", ".join(f"{count} {word}" for word, count in counts.items() if count) or "no order on drawings"
-
-
-def cell(row: Row) -> str:
-    return {"pass": "**{:.2f}**", "fail": "{:.2f}", "inconclusive": "{:.2f}?"}[row["verdict"]].format(row["score"])
+    return ", ".join(f"{count} {word}" for word, count in counts.items() if count) or "none on drawings"
 
 
 def table(rows: list[Row]) -> Iterator[str]:
-    yield f"| Probe | Images | {' | '.join(ENCODERS)} | Raw pixels | Pairs of encoders |"
-    yield "|---" * (len(ENCODERS) + 4) + "|"
+    names = [name for name in ENCODERS if any(row["encoder"] == name for row in rows)]
+
+    def scores(cells: dict[str, Row]) -> str:
+        return " | ".join(cell(cells[n]["score"], cells[n]["verdict"]) if n in cells else "–" for n in names)
+
+    yield f"| Probe | Images | {' | '.join(names)} | Raw pixels | Order |"
+    yield "|---" * (len(names) + 4) + "|"
     for probe in sorted({row["probe"] for row in rows}):
-        sets: dict[str, dict[str, Row]] = {}
-        for row in (row for row in rows if row["probe"] == probe):
-            sets.setdefault(row["images"], {})[row["encoder"]] = row
-        for images, cells in sets.items():
-            pixels = max(cells.values(), key=lambda row: row["trials"])["pixels"]
-            name, kept = (f"`{probe}`", "") if images == DRAWINGS else ("", order(sets[DRAWINGS], cells))
-            scores = " | ".join(cell(cells[encoder]) if encoder in cells else "" for encoder in ENCODERS)
-            yield f"| {name} | {images} | {scores} | {pixels:.2f} | {kept} |"
+        drawn = on_drawings(probe)
+        yield f"| `{probe}` | drawings | {scores(drawn)} | | |"
+        for images in dict.fromkeys(row["images"] for row in rows if row["probe"] == probe):
+            cells = {row["encoder"]: row for row in rows if (row["probe"], row["images"]) == (probe, images)}
+            pixels = next(iter(cells.values()))["pixels"]
+            yield f"| | {images} | {scores(cells)} | {pixels:.2f} | {order(drawn, cells)} |"
 
 
 def main() -> None:
@@ -97,8 +100,8 @@ def main() -> None:
     for encoder in (given.encoders or ENCODERS) if given.photos else []:
         rows = [row for row in rows if row["encoder"] != encoder]
         for images, keywords in runs(dict(one.split("=", 1) for one in given.photos), given.cue_conflict).items():
-            rows += measured(encoder, images, keywords)
-        FILE.write_text("[\n" + ",\n".join(map(json.dumps, rows)) + "\n]\n")
+            rows += rows_of(evaluate(ENCODERS[encoder], search=0, device="cpu", **keywords), encoder, images)
+        write(rows)
     print("\n".join(table(rows)))
 
 

@@ -9,6 +9,7 @@ from functools import cache
 from importlib.resources import files
 
 from latent_probes.errors import listed
+from latent_probes.reports.recorded_file import shipped
 from latent_probes.results.model import Results
 from latent_probes.results.phrases import span
 from latent_probes.results.records import ProbeResult
@@ -99,11 +100,16 @@ def lines(results: Results) -> list[str]:
 def _public_counts() -> dict[str, tuple[int, int]]:
     """For each probe, the encoders that pass it on drawings and fail on some photos, and all that pass it.
 
-    docs/measure_twins.py writes the file.
+    docs/measure_twins.py writes the file. Only encoders that were also asked on photos count.
     """
     rows = json.loads((files("latent_probes.reports") / "public_twins.json").read_text())
-    passing = {(r["probe"], r["encoder"]) for r in rows if r["images"] == "drawings" and r["verdict"] == "pass"}
-    failing = {(r["probe"], r["encoder"]) for r in rows if r["images"] != "drawings" and r["verdict"] == "fail"}
+    passing = {(r["probe"], r["encoder"]) for r in rows} & {
+        (probe, name)
+        for name, encoder in shipped().encoders.items()
+        for probe, answers in encoder.probes.items()
+        if answers.verdict == "pass"
+    }
+    failing = {(r["probe"], r["encoder"]) for r in rows if r["verdict"] == "fail"}
     both, every = (Counter(probe for probe, _ in cells) for cells in (passing & failing, passing))
     return {probe: (count, every[probe]) for probe, count in both.items()}
 
@@ -116,7 +122,7 @@ def cautions(results: Results) -> dict[str, str]:
     """What the row of a built-in drawn probe says, where a pass did not hold for public encoders."""
     drawn = {result.probe for result in results.results if result.built_in}
     return {
-        probe: f"Public encoders that pass this on drawings fail on photos ({failing} of {passing})."
+        probe: f"Public encoders that pass this on drawings may fail on photos: {failing} of {passing} did."
         for probe, (failing, passing) in _public_counts().items()
         if probe in drawn
     }

@@ -147,11 +147,12 @@ def test_a_baseline_gates_after_photos_are_renamed_and_added(photos, tmp_path):
 
 
 def test_a_margin_alone_is_only_a_note(photos):
-    def fainter(images):
-        return photo_toys.sees_tints()(images) * np.r_[[0.1] * 3, [1] * 36]
+    def noisier(images):
+        noise = [np.random.default_rng(np.asarray(image).sum()).normal(0, 0.02, 200) for image in images]
+        return np.hstack([photo_toys.sees_tints()(images), noise])
 
     baseline = run(photo_toys.sees_tints(), photos)
-    (comparison,) = run(fainter, photos, baseline=baseline, tolerance={f"{COLOUR}:share": 1}).comparison
+    (comparison,) = run(noisier, photos, baseline=baseline, tolerance={f"{COLOUR}:share": 1}).comparison
     assert comparison.margin.new < comparison.margin.old - 0.02
     assert not comparison.fails and "does not count on photos" in comparison.notes[0]
 
@@ -253,11 +254,12 @@ def test_a_row_warns_with_no_photos_where_the_measured_table_says_so(tmp_path):
     results = evaluate("pixels", probes=list(TWINNED), trials=1, search=0)
     results.save(tmp_path / "report")
     table = json.loads((ROOT / "reports" / "public_twins.json").read_text())
+    drawn = json.loads((ROOT / "reports" / "recorded.json").read_text())["encoders"]
     rows = {line.split()[1]: line for line in markdown.render(results).splitlines() if line.startswith("| ")}
     warned = []
     for probe in TWINNED:
-        cells = {(r["encoder"], r["images"] == "drawings", r["verdict"]) for r in table if r["probe"] == probe}
-        warned.append(any((name, False, "fail") in cells for name, *rest in cells if rest == [True, "pass"]))
+        failing = [r["encoder"] for r in table if (r["probe"], r["verdict"]) == (probe, "fail")]
+        warned.append(any(drawn[name]["probes"][probe]["verdict"] == "pass" for name in failing))
         assert ("fail on photos" in rows[probe]) == warned[-1]
     assert 0 < sum(warned) < len(warned)
     assert (tmp_path / "report" / "index.html").read_text().count("fail on photos") == sum(warned)
