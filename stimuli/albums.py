@@ -13,6 +13,7 @@ from natsort import natsorted
 from latent_probes.errors import DataError, listed
 from latent_probes.stimuli.entries import Album, Entry, Layout
 from latent_probes.stimuli.folder_albums import folder_album
+from latent_probes.stimuli.folder_notes import shard_notes
 from latent_probes.stimuli.folders import check_headers, rank
 from latent_probes.stimuli.images import Digests, Photo, Picture
 from latent_probes.stimuli.parquet import StoredImage, fetch_together
@@ -26,6 +27,9 @@ __all__ = ["Album", "Entry", "Layout", "PhotoSource", "fetch_ahead", "read_album
 
 #: A folder or a table's file, or photos in memory in any form that `Records` takes.
 PhotoSource: TypeAlias = str | os.PathLike[str] | Records | Mapping[Any, Any] | Iterable[Any]
+
+
+_WHAT_TO_GIVE = "Give a folder with one subfolder for each class, a table of paths and labels, or Parquet files."
 
 
 def shuffled(entries: Iterable[Entry], seed: int) -> list[Entry]:
@@ -45,11 +49,11 @@ def read_album(source: PhotoSource, columns: Sequence[str] = (), layout: Layout 
         album = folder_album(path, columns, layout)
     elif path.exists():
         album = table_album([photo_table(path, layout)], columns, layout)
+        album = replace(album, notes=album.notes + shard_notes([path]))
     else:
-        raise DataError(f"{path} does not exist. Give a folder of class folders, or a CSV of path and label.")
+        raise DataError(f"{path} does not exist. {_WHAT_TO_GIVE}")
     if not album.entries:
-        remedy = "Give a folder of class folders, or a CSV of path and label."
-        raise DataError(" ".join([f"{album.name} holds no images.", remedy, *album.notes]))
+        raise DataError(" ".join([f"{album.name} holds no images.", _WHAT_TO_GIVE, *album.notes]))
     if album.labelled and len({entry.label for entry in album.entries}) < 2:
         cause = f"{album.name} has 1 class(es), {album.entries[0].label!r}, and 2 are needed."
         raise DataError(" ".join([cause, "Give each its own folder or label.", *album.notes]))

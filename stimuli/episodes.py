@@ -6,7 +6,7 @@ from collections import Counter, defaultdict, deque
 from dataclasses import dataclass
 
 from latent_probes.errors import DataError, listed
-from latent_probes.stimuli.albums import Album, Entry, PhotoSource, read_album, shuffled
+from latent_probes.stimuli.albums import Album, Entry, shuffled
 from latent_probes.stimuli.folders import rank
 from latent_probes.stimuli.rosters import Roster, find, mark
 from latent_probes.stimuli.tables import folded
@@ -20,10 +20,6 @@ class Episodes:
     trials: list[Episode]
     #: What was left out, and why.
     notes: list[str]
-
-
-def photo_episodes(source: PhotoSource, *, count: int, seed: int) -> list[Episode]:
-    return cut_episodes(read_album(source), count=count, seed=seed).trials
 
 
 def cut_episodes(album: Album, *, count: int, seed: int) -> Episodes:

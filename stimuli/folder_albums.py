@@ -16,9 +16,10 @@ from latent_probes.stimuli.folder_notes import (
     other_tables_notes,
     passed_over_notes,
     possible_tables,
+    shard_notes,
     versions_notes,
 )
-from latent_probes.stimuli.folders import Contents, require_images, subfolders, walked
+from latent_probes.stimuli.folders import PARQUET, VIDEOS, Contents, require_images, subfolders, walked
 from latent_probes.stimuli.images import Photo, has_image_suffix
 from latent_probes.stimuli.roles import Roles, photo_table
 from latent_probes.stimuli.splits import class_folder, kind_of, split_folders
@@ -31,16 +32,21 @@ _LABEL_TABLES = [f"{stem}.{end}" for stem in ("metadata", "labels") for end in (
 
 def folder_album(root: Path, columns: Sequence[str], layout: Layout) -> Album:
     tops = subfolders(root)
+    if layout.classes == "leaf" and len(tops) == 1 and len(split_folders(inner := subfolders(tops[0]))) > 1:
+        tops = inner  # an unpacked archive has one folder around its splits
     splits = split_folders(tops)
     found = walked(root, without=set(tops) - set(splits) if splits else ())
     images = [file for file in found.files if has_image_suffix(file.name)]
     asked = bool(columns or layout.column or layout.image_root)
-    tables, notes = _label_tables(root, found, layout, asked) if asked or not layout.classes else ([], [])
+    tables, unused = _label_tables(root, found, layout, asked) if asked or not layout.classes else ([], {})
+    notes = list(unused.values())[:1]
     if tables:
         album = _from_tables(root, tables, columns, layout, images)
-    elif not images and (tables := _shards(root, found, layout)):
+    elif len({file.parent for file in images} - {root}) < 2 and (tables := _shards(root, found, layout)):
         album = table_album(tables, columns, layout, root)
         album = replace(album, labels_from=f"{album.labels_from}, in {len(tables):,} Parquet file(s)")
+        notes += shard_notes([table.path for table in tables if table.path])
+        notes += [f"{len(images):,} image(s) outside the Parquet files are left out."] * bool(images)
     elif asked:
         others = possible_tables(found.passed_over, images)
         need = f"column {columns[0]}" if columns else "columns or paths for --probe-column and --probe-image-root"
@@ -51,7 +57,7 @@ def folder_album(root: Path, columns: Sequence[str], layout: Layout) -> Album:
     used = {table.path for table in tables} | {e.photo.path for e in album.entries if isinstance(e.photo, Photo)}
     passed = [file for file in found.passed_over + found.files if file not in used]
     notes += album.notes + passed_over_notes([file for file in passed if not has_image_suffix(file.name)])
-    notes += other_tables_notes(possible_tables(passed, images))
+    notes += other_tables_notes([file for file in possible_tables(passed, images) if file not in unused])
     notes += [] if album.groups_from else versions_notes([file for file in images if file in used])
     return replace(album, notes=notes, passed_over=passed)
 
@@ -62,11 +68,11 @@ def _split_of(root: Path, file: Path) -> str:
     return next(filter(kind_of, [*folders, re.split(r"[-_]\d|\.", name)[0]]), "")
 
 
-def _label_tables(root: Path, found: Contents, layout: Layout, asked: bool) -> tuple[list[Table], list[str]]:
+def _label_tables(root: Path, found: Contents, layout: Layout, asked: bool) -> tuple[list[Table], dict[Path, str]]:
     """Those that say something of their photos, and a note on each that does not."""
     named = [file for file in found.passed_over if file.name.lower() in _LABEL_TABLES]
     tables: dict[Path, Table] = {}
-    unused, useful = [], asked
+    unused, useful = {}, asked
     for file in sorted(named, key=lambda file: (file.parent, _LABEL_TABLES.index(file.name.lower()))):
         if file.parent in tables:
             continue
@@ -78,15 +84,15 @@ def _label_tables(root: Path, found: Contents, layout: Layout, asked: bool) -> t
             continue  # it may be a list of classes, and is named among the other tables
         tables[file.parent] = replace(table, split=_split_of(root, file))
         useful |= any([roles.label, roles.group, roles.split, roles.is_query, roles.is_gallery])
-        unused.append(
-            f"{file.name} is not used, having no label among its headings: {listed(table.header, 20)}. "
-            "--probe-column label=HEADING names one."
+        unused[file] = (
+            f"{file.name} is not used, since none of its headings is a label's: {listed(table.header, 20)}. "
+            "Name the label's column with --probe-column label=HEADING."
         )
-    return (list(tables.values()), []) if useful else ([], unused[:1])
+    return (list(tables.values()), {}) if useful else ([], unused)
 
 
 def _shards(root: Path, found: Contents, layout: Layout) -> list[Table]:
-    files = [file for file in found.passed_over if file.suffix.lower() == ".parquet"]
+    files = [file for file in found.passed_over if file.suffix.lower() in PARQUET]
     tables = [replace(photo_table(file, layout), split=_split_of(root, file)) for file in files]
     return [table for table in tables if table.image_columns]
 
@@ -101,28 +107,39 @@ def _from_tables(root: Path, tables: list[Table], columns: Sequence[str], layout
     keys = {entry.key for entry in entries}
     if unlisted := sum(Path(os.path.relpath(file, root)).as_posix() not in keys for file in images):
         notes.append(f"{unlisted:,} image(s) in the folder have no row or no label in {names}, and are left out.")
-    tops = {entry.key.partition("/")[0] for entry in entries}
-    splits = {folder.name for folder in split_folders(subfolders(root))}
-    if tops <= splits and not any(entry.split for entry in entries):
-        entries = [replace(entry, split=entry.key.partition("/")[0]) for entry in entries]
+    depth = _depth_of_splits(root, keys)
+    if depth and not any(entry.split for entry in entries):
+        entries = [replace(entry, split=entry.key.split("/")[depth - 1]) for entry in entries]
     if any(Roles.of(table, layout).label for table in tables):
         source += f" of {names}"
-        if by_number := _folders_of_numbers(entries, in_splits=tops <= splits):
+        if by_number := _folders_of_numbers(entries, depth):
             entries = [replace(entry, label=by_number[entry.label]) for entry in entries]
             source = f"the names of the top folders, which agree with the numbers in {names}"
     return replace(album, entries=entries, notes=notes, labels_from=source)
 
 
-def _folders_of_numbers(entries: list[Entry], in_splits: bool) -> dict[str, str]:
+def _depth_of_splits(root: Path, keys: set[str]) -> int:
+    """How far down the folders of the splits are, under any that all the photos share. 0 if there are none."""
+    paths = {tuple(key.split("/")[:-1]) for key in keys}
+    for depth, names in enumerate(map(set, zip(*paths, strict=False)), 1):
+        if names <= {folder.name for folder in split_folders(subfolders(root))}:
+            return depth
+        if len(names) > 1:
+            break
+        root = root.joinpath(*names)
+    return 0
+
+
+def _folders_of_numbers(entries: list[Entry], depth: int) -> dict[str, str]:
     """Each label's folder, if the labels are numbers that stand for the class folders."""
-    pairs = {(entry.label, class_folder(entry.key.split("/")[in_splits:], "top")) for entry in entries}
+    pairs = {(entry.label, class_folder(entry.key.split("/")[depth:], "top")) for entry in entries}
     one_each = len(pairs) == len(dict(pairs)) == len({folder for _, folder in pairs})
     return dict(pairs) if one_each and all(label.isdigit() and folder for label, folder in pairs) else {}
 
 
 def _from_names(root: Path, tops: list[Path], splits: list[Path], found: Contents, classes: str | None) -> Album:
     """The folders' names are the labels."""
-    depth, notes = len(root.parts) + bool(splits), []
+    depth, notes = len((splits[0] if splits else root).parts), []
     if splits:
         others = f" {len(tops) - len(splits)} other folder(s) are left out." if len(splits) < len(tops) else ""
         notes.append(
@@ -140,7 +157,11 @@ def _from_names(root: Path, tops: list[Path], splits: list[Path], found: Content
     if loose:
         notes.append(f"{loose} image(s) outside any class folder are left out.")
     require_images([file for files in folders.values() for file in files])
-    if classes != "leaf" and (empty := [top for top in class_tops if top.parts not in folders]):
+    filmed = {file.parts[: depth + 1] for file in found.passed_over if file.suffix.lower() in VIDEOS}
+    empty = [] if classes == "leaf" else [top for top in class_tops if top.parts not in folders]
+    if no_photos := [top.name for top in empty if top.parts in filmed]:
+        notes.append(f"These folders hold videos but no photos, and are not classes: {listed(no_photos)}.")
+    if empty := [top for top in empty if top.parts not in filmed]:
         remedies = nesting_notes(folders, in_class, classes) + other_tables_notes(
             possible_tables(found.passed_over, found.files)
         )

@@ -35,9 +35,9 @@ def nesting_notes(folders: Mapping[tuple[str, ...], Sequence[Path]], depth: int,
         inner[parts[-1]] |= {file.parts[depth] for file in files if len(file.parts) > depth + 1}
     alike = len(inner) > 1 and len(set(map(frozenset, inner.values()))) == 1
     return [
-        f"The top folders {listed(sorted(inner))} are taken for the classes, but "
-        f"{'each holds the same subfolders' if alike else 'they hold further folders'}, "
-        f"with photos in folders of {len(leaves):,} name(s). If those are the classes, give --probe-classes leaf."
+        f"The top folders ({listed(sorted(inner))}) are taken for the classes, but "
+        f"{'each holds the same subfolders' if alike else 'they hold further folders'}. "
+        f"To take the {len(leaves):,} innermost folder name(s) instead, give --probe-classes leaf."
     ]
 
 
@@ -74,6 +74,21 @@ def passed_over_notes(files: Sequence[Path]) -> list[str]:
     return [f"Passed over: {each}."] if files else []
 
 
+def shard_notes(files: Sequence[Path]) -> list[str]:
+    """Shards that their names say are missing, and folders that may each hold a version of the same photos."""
+    notes = []
+    matches = ((file.parent, re.fullmatch(r"(.*)-\d+-of-(\d+)\b.*", file.name)) for file in files)
+    sets = Counter((folder, match[1], int(match[2])) for folder, match in matches if match)
+    if short := [f"{count} of {whole} for {name}" for (_, name, whole), count in sets.items() if count < whole]:
+        notes.append(f"Only some shards are read: {listed(short)}. To read all, give a folder that holds them all.")
+    if len(sets) > len({name for _, name, _ in sets}):
+        notes.append(
+            f"Several sets of shards are pooled, from {listed(sorted({folder.name for folder, _, _ in sets}))}. "
+            "If they are versions of the same photos, that raises recall: give one set's folder."
+        )
+    return notes
+
+
 def versions_notes(images: Sequence[Path]) -> list[str]:
     """A phone exports IMG_0001.HEIC with IMG_0001.JPG, and an edited one as IMG_E0001 or IMG_0001-edited."""
     shots = {re.sub(r"(?<=IMG_)E(?=\d)|(-edited)?\.\w+$", "", str(file)) for file in images}
@@ -81,5 +96,5 @@ def versions_notes(images: Sequence[Path]) -> list[str]:
         return []
     return [
         f"{len(images) - len(shots):,} photo(s) are named like an edit or another format of a photo beside them. "
-        "Unless their pixels are the same, each finds the other, which raises recall. Remove them, or give groups."
+        "Such photos find each other, which raises recall. Keep one of each, or put them in one group."
     ]

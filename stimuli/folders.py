@@ -11,13 +11,16 @@ from pathlib import Path
 from latent_probes.errors import DataError, listed
 from latent_probes.stimuli.images import has_image_suffix, opened
 
-_SYSTEM = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "readme", "license", "lost+found"}
-VIDEOS = {".mov", ".mp4", ".m4v", ".3gp", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".mts", ".mp"}
-EDITS = {".aae", ".xmp", ".dop", ".pp3"}
-TABLES = {".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", ".xlsx"}
+_SYSTEM = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "readme", "license", "lost+found", "icon\r"}
+VIDEOS = {".mov", ".mp4", ".m4v", ".3gp", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".mts", ".mp", ".lrv", ".wmv"}
+EDITS = {".aae", ".xmp", ".dop", ".pp3", ".thm"}
+#: Passed over where the camera saved an ordinary photo of the same name too.
+RAW = {".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2"}
+PARQUET = {".parquet", ".pq"}
+TABLES = {".csv", ".tsv", ".jsonl", ".ndjson", ".xlsx", *PARQUET}
 #: These may list photos, or be about anything else.
 TEXTS = {".txt", ".json", ".xml", ".yaml", ".yml"}
-_NO_PHOTOS = {*VIDEOS, *EDITS, *TABLES, *TEXTS, ".md"}
+_NO_PHOTOS = {*VIDEOS, *EDITS, *TABLES, *TEXTS, ".md", ".html"}
 #: Up to this many files all have their headers checked. Of a larger set, only the sample is opened.
 CHECK_ALL_UP_TO = 1000
 
@@ -47,7 +50,7 @@ def scanned(folder: Path) -> list[os.DirEntry[str]]:
 def _contents(folder: Path) -> Contents:
     found = Contents()
     for entry in scanned(folder):
-        if entry.name.startswith(".") or entry.name.lower() in _SYSTEM:
+        if entry.name.startswith(".") or entry.name.lower() in _SYSTEM or entry.name.endswith("Zone.Identifier"):
             continue
         path = folder / entry.name
         try:
@@ -61,6 +64,11 @@ def _contents(folder: Path) -> Contents:
                 found.files.append(path)
         except OSError as error:
             raise unreadable(path, error) from error
+    if raw := [file for file in found.files if file.suffix.lower() in RAW]:
+        stems = {file.stem for file in found.files if has_image_suffix(file.name)}
+        doubles = {file for file in raw if file.stem in stems}
+        found.files = [file for file in found.files if file not in doubles]
+        found.passed_over += doubles
     found.folders.sort()
     return found
 
@@ -90,7 +98,10 @@ def walked(root: Path, without: Collection[Path] = ()) -> Contents:
 
 def require_images(files: Sequence[Path]) -> None:
     if foreign := [file for file in files if file.suffix and not has_image_suffix(file.name)]:
-        raise DataError(f"Not an image format that can be read: {listed(foreign)}. Convert to PNG or JPEG, or remove.")
+        remedy = "Convert them to PNG or JPEG, or remove them."
+        if foreign[0].suffix == ".arrow":
+            remedy = "Open it with datasets.load_from_disk, and give that to evaluate() or save it as Parquet."
+        raise DataError(f"Not an image format that can be read: {listed(foreign)}. {remedy}")
 
 
 def images_under(folder: Path) -> list[Path]:

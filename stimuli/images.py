@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from latent_probes.errors import DataError, one_line
 
@@ -81,7 +81,7 @@ def _to_eight_bits(image: Image.Image, bits: int, source_format: str | None) -> 
     if not (values.min() >= 0 and values.max() <= white):
         raise DataError(
             f"its {source_format or image.mode} values run from {values.min():g} to {values.max():g}, "
-            f"outside 0 to {white}, so it has no one appearance"
+            f"outside 0 to {white}, so there is no one way to show it"
         )
     grey = Image.fromarray(np.rint(values * 255 / white).astype(np.uint8))
     if "transparency" in image.info:
@@ -118,8 +118,12 @@ def opened(file: Path | bytes, name: str = "") -> Iterator[Image.Image]:
         raise DataError(too_large) from None
     except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, DataError) as error:
         if name.lower().endswith(_HEIF) and ".heic" not in Image.registered_extensions():
-            raise DataError(f"{name} is a HEIC photo, which needs an extra. Run: pip install pillow-heif") from error
+            raise DataError(
+                f"{name} is a HEIC photo, which needs the heic extra. Run: pip install pillow-heif"
+            ) from error
         cause = str(error) if isinstance(error, DataError) else one_line(error)
+        if isinstance(error, UnidentifiedImageError):
+            cause = "it is damaged, or in an unknown format"
         raise DataError(
             f"{name} cannot be read as an image ({cause}). Convert it to PNG or JPEG, or remove it."
         ) from error

@@ -70,7 +70,9 @@ class FileFinder:
             return files[0]
         where = f"{self._table.where(index)}: {cell[:200]}"
         if files:
-            raise DataError(f"{where} could be any of {listed(sorted(files))}. Write its whole name. {self._remedy}")
+            raise DataError(f"{where} could be any of {listed(sorted(files))}. Write its full path. {self._remedy}")
+        if "://" in cell:
+            raise DataError(f"{where} is a URL, and photos are never downloaded. Download them, and list the files.")
         if PureWindowsPath(cell).drive:
             raise DataError(f"{where} is a path on a Windows drive. Give paths relative to the table's folder.")
         raise DataError(f"{where} does not exist in {self._start.absolute()}.{self._seen_nearby(text)} {self._remedy}")
@@ -79,5 +81,5 @@ class FileFinder:
         start = self._start.absolute()
         for folder in [start.parent, *sorted(start.glob("*/")), *sorted(start.parent.glob("*/"))]:
             if os.path.isfile(folder / text):  # noqa: PTH113 - Path.is_file raises for a locked folder
-                return f" It does in {folder}."
+                return f" It is in {folder}."
         return ""

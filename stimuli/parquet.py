@@ -42,8 +42,8 @@ def _opened(path: Path) -> Iterator[Any]:
 def read_parquet(path: Path) -> Table:
     with _opened(path) as file:
         schema, metadata = file.schema_arrow, file.metadata
+        images = [column.name for column in schema if _holds_bytes(column.type) and not _links(file, column.name)]
     starts = [0, *accumulate(metadata.row_group(group).num_rows for group in range(metadata.num_row_groups))]
-    images = [column.name for column in schema if _holds_bytes(column.type)]
 
     def read(heading: str) -> list[Any]:
         if heading in images:
@@ -68,6 +68,13 @@ def _holds_bytes(kind: Any) -> bool:
     if types.is_struct(kind):
         return kind.get_field_index("bytes") >= 0
     return types.is_binary(kind) or types.is_large_binary(kind)
+
+
+def _links(file: Any, heading: str) -> bool:
+    """Whether a column of such structs holds paths alone, as its first row does."""
+    first = next(file.iter_batches(1, columns=[heading], use_threads=False), None)
+    cell = first.column(0)[0].as_py() if first else None
+    return isinstance(cell, dict) and cell["bytes"] is None and bool(cell.get("path"))
 
 
 class _ImageColumn:

@@ -15,7 +15,9 @@ from PIL import Image
 
 from latent_probes.errors import DataError, one_line
 from latent_probes.stimuli.images import Picture, read_image
-from latent_probes.stimuli.tables import Table, as_text
+from latent_probes.stimuli.roles import PATH_HEADINGS
+from latent_probes.stimuli.splits import kind_of
+from latent_probes.stimuli.tables import Table, as_text, find_heading
 
 _CHANNELS = ((), (3,), (4,))
 _FORMS = "Give {label: [images]}, (image, label) pairs, rows such as {'image': ..., 'label': ...}, or images alone."
@@ -29,20 +31,23 @@ class Records:
     @classmethod
     def of(cls, photos: Any) -> Records:
         """From a data set, a data frame, a mapping of labels to images, or any iterable of images, tuples or rows."""
-        if isinstance(photos, Mapping) and photos and all(map(_is_data_set, photos.values())):
+        if isinstance(photos, Mapping) and photos and all(_is_split(*part) for part in photos.items()):
             return cls([replace(_table(part), split=str(split)) for split, part in photos.items()])
         return cls([_table(photos)])
 
 
-def _is_data_set(thing: object) -> bool:
-    return hasattr(thing, "features") or hasattr(thing, "classes") or hasattr(thing, "iterrows")
+def _is_split(name: object, part: Any) -> bool:
+    """A data set, or pairs under a split's name. Anything else is the images of one class."""
+    if any(hasattr(part, attribute) for attribute in ("features", "classes", "iterrows", "indices", "targets")):
+        return True
+    return bool(kind_of(str(name))) and isinstance(part, list) and all(isinstance(item, tuple) for item in part)
 
 
 def _table(photos: Any) -> Table:
     if hasattr(photos, "features") and hasattr(photos, "format") and photos.format["type"] != "custom":
         table = _of_hugging_face(photos)
-    elif hasattr(photos, "targets") and getattr(photos, "target_transform", True) is None and _yields_targets(photos):
-        table = _of_torchvision(photos)
+    elif (targets := _targets(photos)) and _yields(photos, targets):
+        table = _of_torchvision(photos, targets)
     else:
         table = Table.of_mappings(None, {f"item {i}": _as_row(item) for i, item in enumerate(_items(photos))})
     if not table.rows:
@@ -88,23 +93,36 @@ def _of_hugging_face(dataset: Any) -> Table:
     return Table(None, dataset.column_names, [f"item {index}" for index in range(len(dataset))], read, images)
 
 
-def _yields_targets(dataset: Any) -> bool:
+def _targets(dataset: Any) -> list[int]:
+    """The class numbers that a torchvision data set keeps, so that no image is decoded to learn its label."""
+    if hasattr(dataset, "indices") and hasattr(dataset, "dataset"):
+        whole = _targets(dataset.dataset)
+        return [whole[index] for index in dataset.indices] if whole else []
+    if getattr(dataset, "target_transform", True) is not None:
+        return []
+    names = ("targets", "labels", "_labels")
+    kept: Any = next((getattr(dataset, name) for name in names if hasattr(dataset, name)), [])
+    numbers = kept.tolist() if hasattr(kept, "tolist") else kept
+    return numbers if isinstance(numbers, list) and all(isinstance(number, int) for number in numbers) else []
+
+
+def _yields(dataset: Any, targets: list[int]) -> bool:
     """A subclass may give other items than its `targets` say."""
-    if not len(dataset) == len(dataset.targets) > 0:
+    if len(dataset) != len(targets):
         return False
     items = {index: dataset[index] for index in range(0, len(dataset), 1 + len(dataset) // 8)}
     return all(
-        isinstance(item, tuple) and len(item) == 2 and isinstance(item[1], int) and item[1] == dataset.targets[index]
+        isinstance(item, tuple) and len(item) == 2 and isinstance(item[1], int) and item[1] == targets[index]
         for index, item in items.items()
     )
 
 
-def _of_torchvision(dataset: Any) -> Table:
+def _of_torchvision(dataset: Any, targets: list[int]) -> Table:
     """An image is read when it is first drawn, and then kept, since a transform may be random."""
     item = cache(partial(_item, dataset))
     cells: dict[str, list[Any]] = {
         "image": [partial(item, i, 0) for i in range(len(dataset))],
-        "label": list(map(int, dataset.targets)),
+        "label": targets,
     }
     return Table(None, list(cells), [f"item {index}" for index in range(len(dataset))], cells.__getitem__)
 
@@ -114,13 +132,14 @@ def _item(dataset: Any, index: int, key: str | int) -> Image.Image:
     try:
         cell = dataset[index][key]
     except (OSError, ValueError) as error:
-        raise DataError(f"{where} cannot be read ({one_line(error)}). Mend or remove it.") from error
+        raise DataError(f"{where} cannot be read ({one_line(error)}). Repair or remove it.") from error
     return read_image(Path(path)) if (path := path_in(cell)) else _as_image(cell, where)
 
 
 def _from_mapping(photos: Mapping[Any, Any]) -> list[Any]:
     """Its keys are labels, unless it is a table of columns."""
-    if not {"image", "label"} <= photos.keys():
+    keys = [str(key) for key in photos]
+    if not (find_heading(keys, ["label", "labels"]) and find_heading(keys, ["img", *PATH_HEADINGS])):
         return [(image, label) for label, images in photos.items() for image in images]
     return [dict(zip(photos, cells, strict=True)) for cells in zip_longest(*photos.values())]
 
@@ -146,7 +165,9 @@ def path_in(cell: object) -> str | None:
         cell = cell["path"]
     if isinstance(cell, os.PathLike):
         return os.fsdecode(cell)
-    return as_text(cell) if isinstance(cell, str | int | None) else None
+    if isinstance(cell, float) and cell.is_integer():  # a column of ids that once had a gap
+        cell = int(cell)
+    return as_text(cell) if isinstance(cell, str | int | np.integer | None) else None
 
 
 def as_picture(cell: Any, table: Table, index: int) -> Picture:
@@ -170,7 +191,7 @@ def _as_image(image: object, where: str) -> Image.Image:
         image = Image.fromarray(image)
     if not isinstance(image, Image.Image):
         raise DataError(
-            f"{where} is a {type(image).__name__}, which is no image. Give Pillow images, paths, a file's bytes "
+            f"{where} is not an image ({type(image).__name__}). Give Pillow images, paths, a file's bytes "
             "or uint8 arrays of height × width × 3, without the model's preprocessing."
         )
     try:

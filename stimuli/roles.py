@@ -8,12 +8,14 @@ from pathlib import Path
 
 from latent_probes.errors import DataError, did_you_mean, listed
 from latent_probes.stimuli.entries import Layout
+from latent_probes.stimuli.images import has_image_suffix
 from latent_probes.stimuli.table_files import read_table
-from latent_probes.stimuli.tables import Table, find_heading, heading_key
+from latent_probes.stimuli.tables import Table, as_text, find_heading, heading_key
 
 PATH_HEADINGS = ("path", "filepath", "imagepath", "file", "filename", "image")
 #: These are taken for the path only where none of those is there.
-_ID_HEADINGS = ("img", "imgpath", "imagefile", "imagename", "photo", "imageid", "id")
+_NAME_HEADINGS = ("img", "imgpath", "imagefile", "imagefilename", "imagename", "photo")
+_ID_HEADINGS = ("imageid", "id")
 _IMAGE_HEADINGS = ("image", "img", "photo")
 LABEL_HEADINGS = ("label", "class", "category")
 GROUP_HEADINGS = ("group", "groupid", "patient", "patientid", "subject", "subjectid")
@@ -22,7 +24,7 @@ GROUP_HEADINGS = ("group", "groupid", "patient", "patientid", "subject", "subjec
 def photo_table(path: Path, layout: Layout) -> Table:
     named = {role: (heading_key(heading),) for role, heading in layout.column.items() if not heading.isdigit()}
     label = named.get("label", LABEL_HEADINGS)
-    paths = [named["path"]] if "path" in named else [PATH_HEADINGS, _ID_HEADINGS]
+    paths = [named["path"]] if "path" in named else [PATH_HEADINGS, _NAME_HEADINGS + _ID_HEADINGS]
     headers = [columns for accepted in paths for columns in ([accepted, label], [accepted])]
     return read_table(path, headers, numbered=bool(layout.column) and not named)
 
@@ -66,11 +68,11 @@ class Roles:
         if not (path := named.get("path") or _photo_heading(table, free)):
             raise DataError(
                 f"{table.name} has no column of images or paths. Its headings are {listed(table.header, 20)}. "
-                "Name the column with --probe-column path=HEADING."
+                "Name the column with --probe-column path=HEADING, or by its number if there is no header row."
             )
         return cls(
             path,
-            None if layout.classes else named.get("label") or find_heading(free, LABEL_HEADINGS),
+            None if layout.classes else named.get("label") or _label_heading(table, free),
             named.get("group") or find_heading(free, GROUP_HEADINGS),
             named.get("split") or find_heading(free, ["split"]),
             *(None if "split" in named else find_heading(free, [flag]) for flag in ("isquery", "isgallery")),
@@ -81,4 +83,19 @@ def _photo_heading(table: Table, free: Sequence[str]) -> str | None:
     images = [heading for heading in free if heading in table.image_columns]
     if images:
         return find_heading(images, _IMAGE_HEADINGS) or (images[0] if len(images) == 1 else None)
-    return find_heading(free, (*(() if table.path else _IMAGE_HEADINGS), *PATH_HEADINGS, *_ID_HEADINGS))
+    usual = find_heading(free, (*(() if table.path else _IMAGE_HEADINGS), *PATH_HEADINGS, *_NAME_HEADINGS))
+    return usual or _file_names_heading(table, free) or find_heading(free, _ID_HEADINGS)
+
+
+def _file_names_heading(table: Table, free: Sequence[str]) -> str | None:
+    """Beside a label, the one column whose first cell is the name of an image file."""
+    if not (table.path and _label_heading(table, free)):
+        return None
+    files = [heading for heading in free if has_image_suffix(as_text(table.read(heading)[0]))]
+    return files[0] if len(files) == 1 else None
+
+
+def _label_heading(table: Table, free: Sequence[str]) -> str | None:
+    """Under no usual heading, it is the one column that the data set has class names for."""
+    classes = [heading for heading in free if heading in table.class_names and heading_key(heading) != "split"]
+    return find_heading(free, (*LABEL_HEADINGS, "labels")) or (classes[0] if len(classes) == 1 else None)

@@ -14,6 +14,8 @@ from latent_probes.stimuli.folders import subfolders
 
 #: The split of photos that search each other, where no photo is only a query or only in the gallery.
 BOTH_SIDES = "query and gallery"
+#: The split of photos that `is_query` and `is_gallery` both leave out.
+NEITHER_SIDE = "neither"
 #: The words by which a split is known. `val` and `test` are both held out, but are two splits.
 _KINDS = {
     **dict.fromkeys(["query", "queries", "probe"], "query"),
@@ -42,6 +44,25 @@ def split_folders(folders: Sequence[Path]) -> list[Path]:
     return named if len(named) == len(folders) or share_classes else []
 
 
+def other_side(kind: str) -> str:
+    """Where a column such as `is_train` marks one split, the split of the rest."""
+    return {"query": "gallery", "gallery": "query", "train": "test"}.get(kind, "train")
+
+
+def _pooled_folders_notes(album: Album) -> list[str]:
+    """Folders such as train and test, where most of the photos lie in them but no split was read."""
+    folders = Counter((entry.key.rpartition("/")[0], entry.label) for entry in album.entries)
+    names = Counter[str]()
+    for (folder, label), count in folders.items():
+        names[next((part for part in folder.split("/") if part != label and kind_of(part)), "")] += count
+    if 2 * names.pop("", 0) >= len(album.entries) or len(set(map(kind_of, names))) < 2:
+        return []
+    return [
+        f"The folders {listed(sorted(names))} are not read as splits, so their photos all search each other. "
+        "To keep them apart, give a table with a split column."
+    ]
+
+
 def class_folder(parts: Sequence[str], classes: str | None) -> str:
     """The class of a file with this path, from under any split's folder. Empty for a file in no folder."""
     return "" if len(parts) < 2 else parts[-2 if classes == "leaf" else 0]
@@ -64,10 +85,11 @@ def _sides(splits: Sequence[str]) -> tuple[list[str], list[str]]:
 def search_sides(album: Album) -> tuple[list[Entry], list[Entry], list[str]]:
     """The queries, the photos that they search, and notes. No queries means each photo against the others."""
     names = sorted({entry.split for entry in album.entries})
+    if names == [""]:
+        return [], album.entries, _pooled_folders_notes(album)
     if BOTH_SIDES in names:
         pool = [entry for entry in album.entries if entry.split == BOTH_SIDES]
-        left_out = len(album.entries) - len(pool)
-        return [], pool, [f"{left_out} photo(s) are neither queries nor gallery, and are left out."] * bool(left_out)
+        return [], pool, _left_out_notes(album, [BOTH_SIDES])
     asking, searched = _sides(names)
     if not album.labelled or not asking or not searched:
         if len(names) < 2:
@@ -80,7 +102,14 @@ def search_sides(album: Album) -> tuple[list[Entry], list[Entry], list[str]]:
     if not shared and "query" not in map(kind_of, asking):
         return [], queries, [f"{listed(asking)} shares no class with {listed(searched)}, so it searches itself."]
     notes = [f"The queries are from {listed(asking)}, and the gallery from {listed(searched)}."]
-    if others := [name for name in names if name not in asking + searched]:
-        left_out = len(album.entries) - len(queries) - len(pool)
-        notes.append(f"{left_out} photo(s) of other splits are left out: {listed(map(repr, others))}.")
-    return queries, pool, notes
+    goes_without_saying = (asking, searched) == (["query"], ["gallery"])
+    return queries, pool, ([] if goes_without_saying else notes) + _left_out_notes(album, asking + searched)
+
+
+def _left_out_notes(album: Album, used: Sequence[str]) -> list[str]:
+    others = Counter(entry.split for entry in album.entries if entry.split not in used)
+    if not others:
+        return []
+    if list(others) == [NEITHER_SIDE]:
+        return [f"{others.total()} photo(s) are marked as neither query nor gallery, and are left out."]
+    return [f"{others.total()} photo(s) of other splits are left out: {listed(map(repr, sorted(others)))}."]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import astuple, replace
@@ -13,13 +14,13 @@ from latent_probes.stimuli.entries import Album, Entry, Layout
 from latent_probes.stimuli.images import Photo, Picture
 from latent_probes.stimuli.listed_files import FileFinder
 from latent_probes.stimuli.photo_rows import as_picture, path_in
-from latent_probes.stimuli.roles import Roles, named_heading
-from latent_probes.stimuli.splits import BOTH_SIDES, class_folder, kind_of
+from latent_probes.stimuli.roles import PATH_HEADINGS, Roles, named_heading
+from latent_probes.stimuli.split_columns import splits_of
+from latent_probes.stimuli.splits import BOTH_SIDES, class_folder, kind_of, other_side
 from latent_probes.stimuli.tables import MISSING, Table, folded, heading_key, meaning, one_spelling
 
 #: These may stand for a missing value, but may as well be a name, and so are kept.
 _DOUBTFUL = {"none", "unknown", "missing", "?", "-", "--", ".", "-1", *map(folded, MISSING)}
-_TRUE, _FALSE = ("true", "t", "yes", "y", "1"), ("false", "f", "no", "n", "0")
 
 
 def table_album(tables: Sequence[Table], columns: Sequence[str], layout: Layout, root: Path | None = None) -> Album:
@@ -46,6 +47,7 @@ class _Reader:
         self._numbers: dict[str, str] = {}
         self._unused: dict[str, None] = {}
         self._found_below = 0
+        self._notes: dict[str, None] = {}
 
     def add(self, table: Table, roles: Roles, prefix: str) -> None:
         count = len(table.rows)
@@ -61,9 +63,13 @@ class _Reader:
         elif self._has_labels:
             self._labels += ["NA"] * count
         self._groups += table.column(roles.group) if roles.group else ["NA"] * count
-        self._splits += _splits(table, roles)
+        self._splits += splits_of(table, roles)
         self._rows += [prefix + row for row in table.rows] if prefix else table.rows
         self._add_photos(table, roles.path)
+        guessed = "path" not in self._layout.column and heading_key(roles.path) not in ("image", "img", "photo")
+        paths = table.find(PATH_HEADINGS)
+        if guessed and roles.path in table.image_columns and paths not in (None, roles.path):
+            self._notes[f"The photos are the bytes in the column {roles.path!r}, not the files in {paths!r}."] = None
 
     def _add_photos(self, table: Table, heading: str) -> None:
         start = self._layout.image_root or (table.path.parent if table.path else Path())
@@ -97,8 +103,11 @@ class _Reader:
         kept = [index for index, cell in enumerate(cells) if cell not in MISSING]
         if not kept:
             raise DataError(f"In {name}, every {label} is missing (NA or -1). Give a split that has labels.")
+        marked = set(self._splits) if any(roles.is_query and roles.is_gallery for roles in self.roles) else set()
+        if len(sides := marked & {"query", "gallery"}) == 1 and BOTH_SIDES not in marked:
+            raise DataError(f"In {name}, no photo is marked is_{other_side(*sides)}. Mark some, or remove that column.")
         entries = self._entries(name, kept, one_spelling([cells[index] for index in kept]))
-        notes = []
+        notes = list(self._notes)
         if lacking := [row for row, cell in zip(self._rows, cells, strict=True) if cell in MISSING]:
             notes.append(f"{len(lacking):,} photo(s) whose label is missing (NA) are left out: {listed(lacking)}.")
         if group and (alone := [self._rows[index] for index in kept if self._groups[index] in MISSING]):
@@ -110,7 +119,7 @@ class _Reader:
         for column, values in self._values.items():
             notes += _doubts(f"value of {column}", (values[index] for index in kept))
         if self._found_below:
-            notes.append(f"{self._found_below:,} id(s) were found in subfolders. --probe-image-root names one folder.")
+            notes.append(f"The files of {self._found_below:,} id(s) were found in subfolders.")
         if self._unused:
             notes.append(
                 f"Columns not used: {listed(self._unused, 20)}. --probe-column ROLE=HEADING makes one the label, "
@@ -150,33 +159,14 @@ class _Reader:
 
 
 def _doubts(kind: str, cells: Iterable[str]) -> list[str]:
-    counts = Counter(cells)
-    return [
-        f"{cell!r} is read as one {kind}, with {count:,} photo(s). If it marks a missing one, remove those rows."
+    counts = Counter(one_spelling(list(cells)))
+    notes = [
+        f"{cell!r} is read as one {kind}, with {count:,} photo(s). If it marks a missing value, remove those rows."
         for cell, count in counts.items()
         if meaning(cell) in _DOUBTFUL
     ]
-
-
-def _splits(table: Table, roles: Roles) -> list[str]:
-    """`is_query` and `is_gallery` come before a split's name. Where there is one of them, false means the other."""
-    splits = [table.split] * len(table.rows)
-    if roles.split:
-        names = table.names(roles.split)
-        splits = [names.get(cell, cell) for cell in table.column(roles.split, blanks=True)]
-    if not (roles.is_query or roles.is_gallery):
-        return splits
-    asks, is_searched = (_flags(table, heading) if heading else None for heading in (roles.is_query, roles.is_gallery))
-    asks = asks or [flag is False for flag in is_searched or []]
-    is_searched = is_searched or [flag is False for flag in asks]
-    sides = {(True, True): BOTH_SIDES, (True, False): "query", (False, True): "gallery", (False, False): "neither"}
-    return [sides[bool(query), bool(gallery)] for query, gallery in zip(asks, is_searched, strict=True)]
-
-
-def _flags(table: Table, heading: str) -> list[bool | None]:
-    flags = []
-    for index, cell in enumerate(table.column(heading, blanks=True)):
-        if cell and cell not in MISSING and meaning(cell) not in _TRUE + _FALSE:
-            raise DataError(f"{table.where(index)} has {cell!r} under {heading}. Write true or false.")
-        flags.append(meaning(cell) in _TRUE if cell and cell not in MISSING else None)
-    return flags
+    if several := next((cell for cell in counts if re.fullmatch(r"\[.+[, ].+\]", cell)), None):
+        notes.append(
+            f"A list such as {several[:60]} is read as one {kind}: two photos share it only if all of it agrees."
+        )
+    return notes

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from latent_probes.errors import DataError, listed, one_line
+from latent_probes.stimuli.folders import PARQUET
 from latent_probes.stimuli.images import has_image_suffix
 from latent_probes.stimuli.parquet import read_parquet
 from latent_probes.stimuli.tables import Table, find_heading, heading_key
@@ -27,7 +28,7 @@ def read_table(path: Path, headers: Sequence[Headings], *, numbered: bool = Fals
     Failing that it is the first line, unless that names an image or the user has `numbered` the columns.
     """
     suffix = path.suffix.lower()
-    if suffix == ".parquet":
+    if suffix in PARQUET:
         table = read_parquet(path)
     elif suffix in (".jsonl", ".ndjson", ".json"):
         table = _from_json(path, _lines(path))
@@ -46,7 +47,7 @@ def _lines(path: Path) -> list[str]:
     except OSError as error:
         raise DataError(f"Cannot read {path} ({one_line(error)}). Check the path.") from error
     if "\0" in text:
-        raise DataError(f"{path} is not a text file. Save the table as CSV (UTF-8), or as a .parquet file.")
+        raise DataError(f"{path} is not a text file. Give a folder of photos, or a table as CSV or Parquet.")
     return io.StringIO(text.rstrip("\x1a"), newline=None).readlines()
 
 
@@ -66,7 +67,7 @@ def _from_json(path: Path, lines: list[str]) -> Table:
         rows = {f"line {n}": parsed(line.strip(), n) for n, line in enumerate(lines, 1) if line.strip()}
     for place, row in rows.items():
         if not isinstance(row, dict):
-            raise DataError(f'{path}, {place} is no object. Write each photo as {{"path": ..., "label": ...}}.')
+            raise DataError(f'{path}, {place} is not a JSON object. Write each photo as {{"path": ..., "label": ...}}.')
     return Table.of_mappings(path, rows)
 
 
@@ -85,6 +86,11 @@ def _names_an_image(line: str) -> bool:
 def _from_text(path: Path, lines: list[str], headers: Sequence[Headings], numbered: bool) -> Table:
     first_image = next((number for number, line in enumerate(lines) if _names_an_image(line)), None)
     above = lines[: None if first_image is None else first_image + 1]
+    filled = [number for number, line in enumerate(lines) if line.strip()]
+    if numbered:  # there may be no header, and then a row that holds a word such as "photo" must not pass for one
+        filled = [number for number in filled if not lines[number].startswith("#")]
+        above = lines[: first_image if first_image is not None else filled[0] + 1 if filled else 0]
+        above = ["" if line.startswith("#") else line for line in above]
     ways: list[Callable[[str], list[str]]] = [_cells, str.split]
     for columns in headers:
         for split in ways:
@@ -92,7 +98,6 @@ def _from_text(path: Path, lines: list[str], headers: Sequence[Headings], number
                 # A sentence in a title may hold the word "image", but is not as wide as the rows.
                 if _fits(split(line), columns) and (split is _cells or _heads_spaced_rows(lines, start)):
                     return _parsed(path, lines, start, split is not _cells, columns)
-    filled = [number for number, line in enumerate(lines) if line.strip()]
     if not filled:
         return Table(path, [], [], lambda heading: [])
     start = next((number for number in filled[:20] if len(_cells(lines[number])) > 1), filled[0])
@@ -124,7 +129,7 @@ def _parsed(path: Path, lines: list[str], start: int, spaced: bool, columns: Hea
     if not _fits(header, columns):
         raise DataError(
             f"{path}, line {start + 1} reads as the headings {listed(map(repr, header))}. "
-            "Part them all with one delimiter, and quote no more than one heading at a time."
+            "Use one delimiter between all of them, and put quotes around single headings only."
         )
     kept = _data_rows(path, header, rows, spaced)
 
@@ -149,6 +154,8 @@ def _data_rows(path: Path, header: list[str], rows: list[tuple[int, list[str]]],
                 f"{path}, line {line} has more cells than the header. Quote any value that holds the delimiter."
             )
         if spaced and len(row) < len(header):
-            raise DataError(f'{path}, line {line} has fewer cells than the header. Write an empty one as "".')
+            raise DataError(
+                f'{path}, line {line} has too few cells. Write an empty one as "", and quote any with a space.'
+            )
         kept[line] = row
     return kept

@@ -28,9 +28,10 @@ def meaning(cell: str) -> str:
 
 
 def one_spelling(cells: Sequence[str]) -> list[str]:
-    """The cells, each spelt like the first that means the same."""
-    first: dict[str, str] = {}
-    spellings = {cell: first.setdefault(meaning(cell), cell) for cell in dict.fromkeys(cells)}
+    """The cells, each spelt like the first that means the same. `1` comes before `1.0`."""
+    distinct = dict.fromkeys(cells)
+    first = {cell: cell for cell in distinct if cell.isdecimal()}
+    spellings = {cell: first.setdefault(meaning(cell), cell) for cell in distinct}
     return [spellings[cell] for cell in cells]
 
 
@@ -45,6 +46,8 @@ def find_heading(header: Sequence[str], accepted: Sequence[str]) -> str | None:
 
 
 def as_text(cell: Any) -> str:
+    if isinstance(cell, bytes):
+        cell = cell.decode(errors="replace")
     return "" if cell is None or (isinstance(cell, float) and math.isnan(cell)) else str(cell).strip()
 
 

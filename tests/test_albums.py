@@ -170,7 +170,7 @@ def test_photos_in_memory_are_those_of_the_folder(tmp_path, form):
         ([], "no photos in this list"),
         (Image.new("RGB", (2, 2)), "no photos in this Image"),
         ({"a": "one.png"}, "needs a list of images"),
-        ([(np.zeros((3, 8, 8), np.float32), "a")], "Item 0 .* is no image"),
+        ([(np.zeros((3, 8, 8), np.float32), "a")], "Item 0 .* is not an image"),
         ([{"image": "a.png", "label": "a"}, {"image": "b.png"}], "Item 1 .* has no label"),
     ],
 )

@@ -90,7 +90,7 @@ def test_nested_folders_are_remarked_on_and_read_by_leaf_or_from_their_list_file
     assert "--probe-classes leaf" in said(top) and "are not used: all.txt." in said(top)
     assert "secret" not in said(top) and "owl" not in said(top)
     assert by_number(leaf.entries) == LABELS and sides(leaf) == SPLIT
-    with pytest.raises(ProbeError, match="no header row.*--probe-column path=1"):
+    with pytest.raises(ProbeError, match=r"no header row.*--probe-column path=1"):
         read(listing)
     assert by_number(read(listing, column={"path": "1", "label": "2"}).entries) == {n: str(n % 3) for n in LABELS}
     assert by_number(read(listing, column={"path": "1"}, classes="leaf").entries) == LABELS
@@ -106,7 +106,7 @@ def test_a_spaced_list_under_a_count_names_its_headings_and_its_root(tmp_path):
     rows = [f"{f'img/{n}.png':<30} {LABELS[n]} {'query' if n < 3 else 'gallery'}" for n in LABELS]
     file = write(tmp_path / "Eval/list.txt", [12, "image_name  item_id  evaluation_status", *rows])
     column = {"label": "item_id", "split": "evaluation_status"}
-    with pytest.raises(ProbeError, match=r"line 3: img/0.png does not exist.*It does in .*Img.*--probe-image-root"):
+    with pytest.raises(ProbeError, match=r"line 3: img/0.png does not exist.*It is in .*Img.*--probe-image-root"):
         read(file, column=column)
     with pytest.raises(ProbeError, match=r"--probe-column label=HEADING, choose from: image_name, item_id, eval"):
         read(file, column={"label": "item"})

@@ -7,7 +7,7 @@ from PIL import Image
 
 from latent_probes import ProbeError, evaluate
 from latent_probes.stimuli.albums import read_album
-from latent_probes.stimuli.episodes import cut_episodes, photo_episodes
+from latent_probes.stimuli.episodes import cut_episodes
 from latent_probes.stimuli.galleries import photo_gallery
 from latent_probes.stimuli.images import Digests
 from latent_probes.stimuli.pairs import pair_grids
@@ -16,7 +16,7 @@ from support.project import changes, toy
 
 
 def episodes(source, count=24, seed=0):
-    return photo_episodes(source, count=count, seed=seed)
+    return cut_episodes(read_album(source), count=count, seed=seed).trials
 
 
 def paths(trials):

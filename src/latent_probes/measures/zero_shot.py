@@ -38,8 +38,8 @@ class ZeroShot(GalleryMeasure):
             return []
         return [
             f"photos.zero_shot: {len(codes):,} of {len(gallery.labels):,} labels are numbers or codes, as in the "
-            f"caption “{self.caption(codes[0])}” Unless that is what the photos show, its score says nothing of the "
-            "model. Give the classes' names as the labels."
+            f"caption “{self.caption(codes[0])}” Unless the photos show those numbers, the score says nothing about "
+            "the model. Use the classes' names as the labels, as with --probe-column label=HEADING."
         ]
 
     def terms(self, gallery: Gallery, entry: Entry) -> list[object]:
