@@ -51,6 +51,12 @@ _BY_LAYOUT = {
 }
 LAYOUTS = {name: layout for layout, names in _BY_LAYOUT.items() for name in names.split()}
 
+#: The types whose pooled output is another readout under a second name, and so can be had from the last hidden state.
+POOLED_AS = dict.fromkeys(["dinov2", "dinov2_with_registers", "dinov3_vit"], "cls") | dict.fromkeys(
+    ["resnet", "regnet", "bit", "mobilenet_v1", "mobilenet_v2", "mobilevit", "swin", "swinv2", "focalnet", "levit"],
+    "mean",
+)
+
 #: Only the model's own pooled output is read unasked.
 UNKNOWN = Layout(_POOLED_OR_CLASS, first_block=None)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from latent_probes.encoders.base import Description, Images
+from latent_probes.encoders.base import CUSTOM, Description, Images
 from latent_probes.encoders.cache import Cache, digest
 from latent_probes.encoders.cached import CachedEncoder, CachedTokenizer
 from latent_probes.encoders.engine import Engine, Options, Outputs
@@ -59,7 +59,7 @@ class CallableBackend:
             self.forward([self._first[0]], False, ())["vector"][0], self._first[1], 1e-2, 1e-3
         ):
             notes.append("One image gave two different outputs. Turn off dropout, masking and batch statistics.")
-        return Description("tokens" if self.is_tokenizer else "custom", scales=self._scales, notes=notes)
+        return Description("tokens" if self.is_tokenizer else CUSTOM, scales=self._scales, notes=notes)
 
     def prepare(self, images: Images) -> Sequence[Any]:
         return images

@@ -23,6 +23,10 @@ def parse(text: str, root: Path) -> Spec:
     """Relative paths start at `root`."""
     if claimed := _claimed_overlay(text, root):
         return claimed
+    if text.removeprefix("random:").startswith(("http://", "https://")):  # checked before any message repeats it
+        address = _parse_base(text.removeprefix("random:"), root)
+        if address.text == text:
+            return address
     random = text.startswith("random:")
     base, overlay, part = _split_overlay(text.removeprefix("random:"), root)
     base, arguments = _split_arguments(base, root)
@@ -65,9 +69,11 @@ def _claimant(path: Path, *, as_overlay: bool) -> str | None:
 
 def _claimed_overlay(text: str, root: Path) -> Spec | None:
     for plus in re.finditer(r"\+", text):
-        if (file := local(text[plus.end() :], root)) and not _names_a_path(text.removeprefix("random:"), root):
+        tail = text[plus.end() :]
+        name, _, part = (tail, "", "") if local(tail, root) else tail.rpartition("#")
+        if (file := local(name, root)) and not _names_a_path(text.removeprefix("random:"), root):
             kind = _claimant(file, as_overlay=True)
-            return Spec(text, kind, overlay=file, base=parse(text[: plus.start()], root)) if kind else None
+            return Spec(text, kind, overlay=file, part=part, base=parse(text[: plus.start()], root)) if kind else None
     return None
 
 

@@ -11,7 +11,7 @@ from PIL import Image
 from latent_probes.encoders.architectures import TEXT_READOUTS, feeds_language_model
 from latent_probes.encoders.backends.runtime import Tensors, TorchBackend
 from latent_probes.encoders.backends.torch_private import unwrapped
-from latent_probes.encoders.base import Description
+from latent_probes.encoders.base import CUSTOM, Description
 from latent_probes.encoders.engine import Options
 from latent_probes.encoders.texts import EmbedTexts, require_text_space
 from latent_probes.errors import NotApplicableError, ProbeError
@@ -23,7 +23,7 @@ class ModuleBackend(TorchBackend):
     """Any module from a batch of pixels to (n, d), with the transform that makes its input."""
 
     def __init__(self, name: str, model: Any, transform: Callable[..., Any], options: Options) -> None:
-        super().__init__(model, Description("custom", "given"), options)
+        super().__init__(model, Description(CUSTOM, "given"), options)
         self.name, self.transform = name, transform
 
     def preprocess(self, image: Image.Image) -> Tensors:

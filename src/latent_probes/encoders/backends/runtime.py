@@ -75,7 +75,7 @@ def _shapes(inputs: Tensors) -> list[Any]:
     return [tensor.shape if tensor.is_floating_point() else tensor.tolist() for tensor in inputs.values()]
 
 
-def _first_weight(model: torch.nn.Module) -> torch.Tensor:
+def first_weight(model: torch.nn.Module) -> torch.Tensor:
     return next((p for p in model.parameters() if p.is_floating_point()), torch.zeros(()))
 
 
@@ -86,7 +86,7 @@ def _no_text_tower() -> EmbedTexts:
 class TorchTextTower(ABC):
     def __init__(self, model: torch.nn.Module) -> None:
         self.model: Any = model
-        self.device = _first_weight(model).device
+        self.device = first_weight(model).device
 
     @abstractmethod
     def run(self, texts: list[str]) -> torch.Tensor: ...
@@ -97,8 +97,11 @@ class TorchTextTower(ABC):
 
 
 class TorchBackend(ABC):
+    #: The readout, cls or mean, that its pooled output equals. None where that takes weights of its own.
+    pooled_as: str | None = None
+
     def __init__(self, model: torch.nn.Module, description: Description, options: Options) -> None:
-        first = _first_weight(model)
+        first = first_weight(model)
         self.model: Any = model
         self.description, self.device, self.dtype = description, first.device, first.dtype
         self.batch_size = options.batch_size or _batch_size(self.device, model)
@@ -114,7 +117,30 @@ class TorchBackend(ABC):
 
     def describe(self) -> Description:
         self.description.window = self._window()
+        inputs = self.preprocess(Image.new("RGB", (SIDE, SIDE)))
+        self.description.takes_pixels = [tensor.shape[:-2] for tensor in inputs.values()] == [(1, 3)]
         return self.description
+
+    def grid_of(self, hidden: torch.Tensor, size: tuple[int, ...]) -> torch.Tensor | None:
+        """The patches in its last hidden state, (n, rows, columns, d), or None where the layout cannot be known."""
+        return None
+
+    def every_readout(self, inputs: Tensors) -> Tensors:
+        """The vectors that someone might read from it, its own or not."""
+        grid = self.run(inputs, True, ()).get("patches")
+        return {} if grid is None else {"mean": grid.mean(dim=(1, 2)), "max": grid.amax(dim=(1, 2))}
+
+    def pixels_of(self, image: Image.Image) -> Array:
+        """Its own input for the image, (3, height, width). This and the next two are for one that `takes_pixels`."""
+        return self.preprocess(image)["pixel_values"][0].float().numpy()
+
+    def vector_of(self, pixels: Array) -> Array:
+        return self.forward([{"pixel_values": torch.tensor(pixels.copy())[None]}], False, ())["vector"][0]
+
+    def readouts_of(self, image: Image.Image) -> dict[str, Array]:
+        with torch.autocast(self.device.type, enabled=False):
+            found = infer(self.model, partial(self.every_readout, self.batch([self.preprocess(image)])))
+        return {name: vectors[0].float().cpu().numpy() for name, vectors in found.items()}
 
     def text_tower(self) -> EmbedTexts:
         return self.find_text_tower()

@@ -42,6 +42,10 @@ class TimmBackend(TorchBackend):
         self.reads_class_token = (
             getattr(model, "num_prefix_tokens", 0) > 0 and has_class_token and (readout == "cls" or pools_class_token)
         )
+        if isinstance(getattr(model, "fc_norm", None), torch.nn.Identity) and pools_class_token:
+            self.pooled_as = "cls"
+        elif isinstance(model, timm.models.ResNet) and model.global_pool.pool_type == "avg":
+            self.pooled_as = "mean"
         preprocessing = "given" if transform else f"torchvision {json.dumps(settings, sort_keys=True)}"
         super().__init__(model, Description(readout, preprocessing), options)
 
@@ -71,6 +75,9 @@ class TimmBackend(TorchBackend):
         else:
             vector = patch_mean(features, grid)
         return outputs | {"vector": vector} | ({"patches": grid} if patches and grid is not None else {})
+
+    def grid_of(self, hidden: torch.Tensor, size: tuple[int, ...]) -> torch.Tensor | None:
+        return self._grid(hidden)
 
     def _blocks(self) -> list[torch.nn.Module]:
         """The modules at which timm itself takes features."""

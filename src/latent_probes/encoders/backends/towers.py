@@ -12,7 +12,7 @@ import torch
 from PIL import Image
 from transformers.models.auto.image_processing_auto import IMAGE_PROCESSOR_MAPPING_NAMES
 
-from latent_probes.encoders.architectures import UNKNOWN, layout_of
+from latent_probes.encoders.architectures import POOLED_AS, UNKNOWN, layout_of
 from latent_probes.encoders.backends.processors import preprocessing_of
 from latent_probes.encoders.backends.runtime import Tensors, TorchBackend, block_outputs, choose_readout, patch_mean
 from latent_probes.encoders.backends.speed import class_token_only, plain_blocks
@@ -79,6 +79,7 @@ class TowerBackend(TorchBackend):
         self.accepted = set(inspect.signature(self.tower.forward).parameters)
         readout = choose_readout(spec, options.readout, self.readouts)
         super().__init__(model, Description(readout, preprocessing_of(processor)), options)
+        self.pooled_as = POOLED_AS.get(self.tower.config.model_type)
         pools_patches = readout == "mean" or getattr(self.tower.config, "use_mean_pooling", False)
         self.reads_class_token = "cls" in self.layout.readouts and not pools_patches
         self.last_blocks = plain_blocks(self.tower)[-1:] if shortcuts and self.reads_class_token else []
@@ -99,7 +100,7 @@ class TowerBackend(TorchBackend):
         hidden = output.get("encoder_last_hidden_state", output.get("last_hidden_state"))
         if hidden is None or (projected is not None and projected.ndim != 2):
             raise _unknown_layout(self.spec, self.model.config, "gives no vector in a known form. Wrap it in")
-        grid = self._grid(hidden, size)
+        grid = self.grid_of(hidden, size)
         present = self._vectors(output, projected, hidden, grid)
         self.description.readout = choose_readout(self.spec, self.asked, list(present))
         outputs = {"vector": present[self.description.readout]}
@@ -110,6 +111,16 @@ class TowerBackend(TorchBackend):
                 (output.get("hidden_states") or ())[self.layout.first_block :], size, patches, blocks
             )
         return outputs | ({"patches": grid} if patches and grid is not None else {})
+
+    def every_readout(self, inputs: Tensors) -> Tensors:
+        size = tuple(inputs["pixel_values"].shape[-2:])
+        output, projected = self._call(inputs, self._settings(size, len(inputs["pixel_values"]), False))
+        hidden = output.get("encoder_last_hidden_state", output.get("last_hidden_state"))
+        grid = self.grid_of(hidden, size)
+        found = self._vectors(output, projected, hidden, grid)
+        if hidden.ndim == 3:
+            found |= {"first": hidden[:, 0], "tokens": hidden.mean(dim=1)}
+        return found if grid is None else found | {"max": grid.amax(dim=(1, 2))}
 
     def _settings(self, size: tuple[int, ...], count: int, hidden_states: bool) -> dict[str, Any]:
         config = self.tower.config
@@ -175,11 +186,10 @@ class TowerBackend(TorchBackend):
         for number, state in enumerate(states, start=1):
             if number in blocks:
                 class_token = self.reads_class_token and state.ndim == 3
-                outputs |= block_outputs(number, state, self._grid(state, size), class_token, patches)
+                outputs |= block_outputs(number, state, self.grid_of(state, size), class_token, patches)
         return outputs
 
-    def _grid(self, hidden: torch.Tensor, size: tuple[int, ...]) -> torch.Tensor | None:
-        """(n, rows, columns, d), or None where the layout cannot be known."""
+    def grid_of(self, hidden: torch.Tensor, size: tuple[int, ...]) -> torch.Tensor | None:
         config, layout = self.tower.config, self.layout
         if hidden.ndim == 4:
             channels_last = hidden.shape[1] == hidden.shape[2] if layout is UNKNOWN else layout.channels_last

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -61,7 +61,18 @@ def unwrap(state: Tensors, own: Tensors, spec: str, part: str = "") -> Unwrapped
     if not part:
         require_merged(spec, outside)
     inside = {key.removeprefix(prefix): tensor for key, tensor in state.items() if key.startswith(prefix)}
+    _require_floats(spec, inside, names)
     return Unwrapped(prefix, {names.get(key, key): tensor for key, tensor in inside.items()}, outside)
+
+
+def _require_floats(spec: str, state: Tensors, own: Collection[str]) -> None:
+    """torch's quantised layers save a `zero_point`, and their weight under another name or as integers."""
+    packed = [key for key in state if key.endswith(".zero_point") and key.replace(".zero_point", ".weight") in own]
+    if packed or any(key.endswith("weight") and key in own and t.element_size() == 1 for key, t in state.items()):
+        raise ProbeError(
+            f"{spec} holds quantised weights, which only the quantised model can run. Export that to ONNX or "
+            "TorchScript and give it as the FILE, or wrap it in a py: factory."
+        )
 
 
 def holds_text(keys: Iterable[str]) -> bool:

@@ -13,7 +13,7 @@ from latent_probes.encoders.opening import Opening
 from latent_probes.encoders.registry import Source
 from latent_probes.encoders.spec import Spec
 from latent_probes.encoders.views import MappedEncoder
-from latent_probes.errors import EncoderError
+from latent_probes.errors import EncoderError, ProbeError
 from latent_probes.numerics.distances import Array
 
 
@@ -29,6 +29,8 @@ def _other_weights(origin: Origin, base: Encoder, file: Path) -> list[str]:
 
 def _open(spec: Spec, opening: Opening) -> Encoder:
     assert spec.base and spec.overlay
+    if spec.part:
+        raise ProbeError(f"In {spec.text}, a fix has no parts. Remove #{spec.part}.")
     mean, matrix = read_fix(file := spec.overlay)
 
     def fixed(vectors: Array) -> Array:

@@ -1,0 +1,81 @@
+"""ONNX files, run by ONNX Runtime."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import onnx
+import torch
+from google.protobuf.message import DecodeError
+
+from latent_probes.encoders.backends.graphs import Graph, Port
+from latent_probes.encoders.backends.runtime import Tensors
+from latent_probes.encoders.engine import Options
+from latent_probes.encoders.formats import head_of, looks_like_onnx
+from latent_probes.errors import ProbeError, one_line
+
+_CUDA = "CUDAExecutionProvider"
+_FLOATS = {"float": "float32", "double": "float64"}
+
+
+def _tensors(graph: Any) -> Iterator[Any]:
+    yield from graph.initializer
+    for attribute in (attribute for node in graph.node for attribute in node.attribute):
+        yield from [attribute.t, *attribute.tensors]
+        for inner in [attribute.g, *attribute.graphs] if attribute.HasField("g") else attribute.graphs:
+            yield from _tensors(inner)
+
+
+def external_data(file: Path) -> list[str]:
+    """The names of the files beside it that hold its weights."""
+    try:
+        model = onnx.load(file, format="protobuf", load_external_data=False)
+    except DecodeError as error:
+        if looks_like_onnx(head_of(file)):
+            raise ProbeError(f"{file} is truncated or damaged ({one_line(error)}). Copy or export it again.") from error
+        raise ProbeError(f"{file} is no ONNX file. If it is a checkpoint, give it its own ending.") from error
+    entries = (entry for tensor in _tensors(model.graph) for entry in tensor.external_data)
+    return sorted({entry.value for entry in entries if entry.key == "location"})
+
+
+def _session(file: Path, options: Options) -> Any:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # its builds report their use, unless told not to on import
+    import onnxruntime
+
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads, settings.log_severity_level = options.threads or 0, 4
+    settings.add_session_config_entry("session.intra_op.allow_spinning", "0")  # preprocessing needs the cores too
+    kind, _, card = options.device.partition(":")
+    providers: list[Any] = ["CPUExecutionProvider"]
+    if kind == "cuda" and _CUDA in onnxruntime.get_available_providers():
+        providers.insert(0, (_CUDA, {"device_id": int(card or 0), "use_tf32": 0}))
+    try:
+        return onnxruntime.InferenceSession(file, settings, providers)
+    except Exception as error:
+        raise ProbeError(
+            f"ONNX Runtime {onnxruntime.__version__} cannot run {file} ({one_line(error)}). Upgrade it, or export "
+            "the model with an older opset and only the operators that it has."
+        ) from error
+
+
+def _port(given: Any) -> Port:
+    kind = given.type.removeprefix("tensor(").removesuffix(")")
+    shape = tuple(length if isinstance(length, int) and length > 0 else None for length in given.shape)
+    return Port(given.name, getattr(torch, _FLOATS.get(kind, kind), torch.uint8), shape)
+
+
+class OnnxGraph(Graph):
+    def __init__(self, spec: str, file: Path, options: Options) -> None:
+        self._session = _session(file, options)
+        self._names = [output.name for output in self._session.get_outputs() if output.type.startswith("tensor")]
+        device = "cuda" if _CUDA in self._session.get_providers() else "cpu"
+        super().__init__(spec, [_port(given) for given in self._session.get_inputs()], device)
+        if options.device.startswith("cuda") and device == "cpu":
+            self.notes.append("It ran on the CPU. For CUDA, install onnxruntime-gpu in place of onnxruntime.")
+
+    def call(self, inputs: Tensors) -> Tensors:
+        arrays = self._session.run(self._names, {name: tensor.numpy() for name, tensor in inputs.items()})
+        return {name: torch.as_tensor(array) for name, array in zip(self._names, arrays, strict=True)}

@@ -1,0 +1,126 @@
+"""A server that embeds images, in Infinity's form of the OpenAI embeddings API."""
+
+from __future__ import annotations
+
+import base64
+import io
+import os
+import re
+from collections.abc import Collection, Sequence
+
+import numpy as np
+import urllib3
+from PIL import Image
+from pydantic import BaseModel, PositiveFloat, TypeAdapter, ValidationError
+
+from latent_probes.encoders.base import CUSTOM, Description, Images
+from latent_probes.encoders.engine import Outputs
+from latent_probes.encoders.texts import EmbedTexts
+from latent_probes.errors import EncoderError, NotApplicableError, ProbeError
+
+#: Infinity refuses a request with more images.
+MOST_IMAGES = 32
+TIMEOUT = "LATENT_PROBES_SERVER_TIMEOUT"
+RETRIES = urllib3.Retry(
+    total=4,
+    allowed_methods=None,
+    status_forcelist=[408, 429, 500, 502, 503, 504],
+    backoff_factor=0.5,
+    retry_after_max=60,
+    raise_on_status=False,
+)
+
+
+class _Embedding(BaseModel):
+    index: int
+    embedding: list[float]
+
+
+class _Reply(BaseModel):
+    data: list[_Embedding]
+    model: str | None = None
+
+
+def _data_uri(image: Image.Image) -> str:
+    image.save(file := io.BytesIO(), "PNG", compress_level=1)
+    return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
+
+
+def _seconds() -> float:
+    try:
+        return TypeAdapter(PositiveFloat).validate_python(os.environ.get(TIMEOUT) or 60)
+    except ValidationError:
+        raise ProbeError(f"{TIMEOUT} takes a number of seconds, such as 60, not {os.environ[TIMEOUT]!r}.") from None
+
+
+class ServerBackend:
+    """After one request has failed for good, no other is sent, so that a run does not wait again for each probe."""
+
+    def __init__(self, url: str, model: str, token_variable: str, batch_size: int | None) -> None:
+        self.url, self.model, self.batch_size = url, model, min(batch_size or MOST_IMAGES, MOST_IMAGES)
+        self._variable, self._token = token_variable, os.environ.get(token_variable, "").strip()
+        if not re.fullmatch(r"[!-~]*", self._token):
+            raise ProbeError(f"{token_variable} holds a space or a character outside ASCII. Set it to the token alone.")
+        headers = {"Authorization": f"Bearer {self._token}"} if self._token else {}
+        self._pool = urllib3.PoolManager(headers=headers, timeout=_seconds(), retries=RETRIES)
+        self._failure: str | None = None
+        self._width: int | None = None
+        self._served = model
+
+    def describe(self) -> Description:
+        notes = [f"The server answered with its model {self._served}."] * (self._served != self.model)
+        return Description(CUSTOM, notes=notes, device="server", dtype="unknown")
+
+    def prepare(self, images: Images) -> Sequence[str]:
+        return [_data_uri(image) for image in images]
+
+    def text_tower(self) -> EmbedTexts:
+        raise NotApplicableError("a server is sent images only")
+
+    def forward(self, prepared: Sequence[str], patches: bool, blocks: Collection[int]) -> Outputs:
+        if self._failure is None:
+            try:
+                return {"vector": list(self._vectors(self._post(prepared), len(prepared)))}
+            except EncoderError as error:
+                self._failure = f"The server at {self.url} {error}"
+        raise EncoderError(self._failure)
+
+    def _quoted(self, said: object) -> str:
+        """A server's own words may repeat the request, with its token and the user's pixels."""
+        text = str(said).replace(self._token, "...") if self._token else str(said)
+        return " ".join(re.sub(r"[\w+/=\\-]{60,}", "...", text).split())[:200]
+
+    def _post(self, images: Sequence[str]) -> bytes:
+        body = {"input": list(images), "modality": "image", "encoding_format": "float"}
+        body |= {"model": self.model} if self.model else {}
+        try:
+            reply = self._pool.request("POST", self.url, json=body, redirect=False)
+        except urllib3.exceptions.HTTPError as error:
+            cause = self._quoted(getattr(error, "reason", error))
+            raise EncoderError(
+                f"gave no reply ({cause}). Check that it is running. If it is slow, raise {TIMEOUT}."
+            ) from None
+        if reply.status != 200:
+            remedies = dict.fromkeys([401, 403], f"Set {self._variable} to a token that it accepts.")
+            remedies |= {413: "Lower --probe-batch-size.", 429: "Run again when it is less busy."}
+            remedy = remedies.get(reply.status, "Check the address, the model's name and the server's log.")
+            raise EncoderError(f"answered {reply.status} ({self._quoted(reply.data.decode(errors='replace'))}). {remedy}")
+        return reply.data
+
+    def _vectors(self, content: bytes, count: int) -> np.ndarray:
+        try:
+            reply = _Reply.model_validate_json(content)
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise EncoderError(
+                f"gave no list of embeddings ({'.'.join(map(str, first['loc'])) or 'the reply'}: {first['msg']}). "
+                "Check that the address is its embeddings route, and that it gives one vector for an image."
+            ) from None
+        rows = sorted(reply.data, key=lambda row: row.index)
+        if [row.index for row in rows] != list(range(count)):
+            raise EncoderError(f"did not give exactly one vector for each of {count} images. Check its log.")
+        self._width = self._width or len(rows[0].embedding)
+        if {len(row.embedding) for row in rows} != {self._width} or not self._width:
+            raise EncoderError("gave vectors of different lengths, or empty ones. Check that it serves one model.")
+        self._served = self._quoted(reply.model or self.model)
+        return np.array([row.embedding for row in rows])
