@@ -9,8 +9,8 @@ from latent_probes.results.records import ProbeResult
 
 
 def standalone(results: Results) -> list[str]:
-    """The encoders that are neither a step of a sweep nor a block of another."""
-    return [name for name, info in results.encoders.items() if info.sweep is None and info.block is None]
+    """The encoders that are neither a step of a sweep nor rest on another."""
+    return [name for name, info in results.encoders.items() if info.sweep is None and info.rests_on is None]
 
 
 def _sound(results: Results, name: str) -> list[ProbeResult]:

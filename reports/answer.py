@@ -6,7 +6,17 @@ from dataclasses import dataclass
 from typing import Literal
 
 from latent_probes.errors import listed
-from latent_probes.reports import abilities, depth, fix_advice, gate_advice, head_to_head, photos, twins
+from latent_probes.reports import (
+    abilities,
+    compression,
+    depth,
+    fix_advice,
+    gate_advice,
+    head_to_head,
+    parity,
+    photos,
+    twins,
+)
 from latent_probes.results.model import Results
 from latent_probes.results.phrases import more_trials, new_photos_line
 
@@ -83,15 +93,18 @@ def opening(results: Results) -> Summary:
         sentences.insert(0, said)
     elif said:  # the step to ship leads
         sentences.append(f"{said[:-1]} for the run as a whole.")
+    sentences += parity.opening(results)
     sentences += (
         _trouble(results) + fix_advice.flattered(results) + gate_advice.gate_answer(results) + _findings(results)
     )
     sentences += twins.opening(results)
     sentences += [f"The gate ran on the baseline's photos; {new_photos_line(count)}." for count in results.new_photos()]
     sentences += gate_advice.reindex_advice(results) + photos.opening(results) + depth.opening(results)
+    sentences += compression.opening(results)
     if not results.comparison:
         sentences += _claims(results)
-    if said is None and results.results and [info.control for info in results.encoders.values()] == [False]:
+    controls = [info.control for info in results.encoders.values() if not info.compressed]
+    if said is None and results.results and controls == [False]:
         sentences.append("To gate later checkpoints against this one, keep these results with latent-probes accept.")
     headline, *rest = sentences or ["No probe was scored."]
     if headline != said:

@@ -6,7 +6,18 @@ from latent_probes.errors import listed
 from latent_probes.results.model import Compression, Results, Shift
 from latent_probes.results.phrases import name_of
 
-HEADINGS = ["Vectors", "Bytes each", "Recall@1", "mAP", "Within the tolerances", "What changes by more than its tolerance"]
+HEADINGS = [
+    "Vectors",
+    "Bytes each",
+    "Recall@1",
+    "mAP",
+    "Within the tolerances",
+    "What changes by more than its tolerance",
+]
+METHOD = (
+    "Each form is set against its own whole vectors, on the same trials. A figure counts once it moves by more than "
+    "its tolerance, significantly or not. These columns never fail the run."
+)
 
 
 def _by_model(results: Results) -> dict[str, list[Compression]]:
@@ -35,7 +46,9 @@ def table(results: Results, most: int = 8) -> list[list[str]]:
         rows.append([of, f"{some[0].whole_bytes:,}", *_search(results, of), "", ""])
         for row in some:
             within = "yes, the smallest" if row.smallest else {True: "yes", False: "no", None: "not known"}[row.within]
-            rows.append([row.encoder, f"{row.bytes:,}", *_search(results, row.encoder), within, _shifts(row.shifts, most)])
+            rows.append(
+                [row.encoder, f"{row.bytes:,}", *_search(results, row.encoder), within, _shifts(row.shifts, most)]
+            )
     return rows
 
 
@@ -54,8 +67,8 @@ def opening(results: Results) -> list[str]:
         if best := next((row for row in some if row.smallest), None):
             unsearched = "" if _search(results, of)[0] else " No search of your photos was measured."
             sentences.append(
-                f"The smallest form of {of} that stays within the tolerances is {best.encoder}, at {best.bytes:,} bytes "
-                f"a vector instead of {best.whole_bytes:,}.{unsearched}"
+                f"The smallest form of {of} that stays within the tolerances is {best.encoder}, at {best.bytes:,} "
+                f"bytes a vector instead of {best.whole_bytes:,}.{unsearched}"
             )
         else:
             sentences.append(f"No compressed form of {of} is shown to stay within the tolerances.")

@@ -147,8 +147,8 @@ def _details(results: Results, names: Collection[str]) -> list[str]:
 
 
 def gate_answer(results: Results) -> list[str]:
-    """For the encoders that are not steps of a sweep."""
-    own = {name for name, info in results.encoders.items() if info.sweep is None}
+    """For the encoders that are not steps of a sweep. Where a fault is known, that is the whole answer."""
+    own = {name for name, info in results.encoders.items() if info.sweep is None} - results.faults().keys()
     comparisons = [c for c in results.comparison if c.encoder in own]
     failing = [c for c in comparisons if c.fails]
     counted = [c for c in comparisons if not _is_a_visit(results, c)] or comparisons

@@ -7,7 +7,18 @@ from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
-from latent_probes.reports import abilities, answer, depth, gate_advice, head_to_head, photos, twins, wording
+from latent_probes.reports import (
+    abilities,
+    answer,
+    compression,
+    depth,
+    gate_advice,
+    head_to_head,
+    parity,
+    photos,
+    twins,
+    wording,
+)
 from latent_probes.reports.figure_set import CAPTIONS, MOST_ENCODERS, PLOTS
 from latent_probes.results import phrases
 from latent_probes.results.matrix import sections
@@ -56,6 +67,8 @@ def render(results: Results, figures: dict[str, bytes]) -> str:
         changes=gate_advice,
         encoders=abilities,
         head_to_head=head_to_head,
+        parity=parity,
+        compression=compression,
         photos=photos,
         twins=twins,
         cautions=twins.cautions(results),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from latent_probes.reports import answer, fix_advice, head_to_head, photos, twins, wording
+from latent_probes.reports import answer, compression, fix_advice, head_to_head, parity, photos, twins, wording
 from latent_probes.reports.abilities import standalone
 from latent_probes.results.matrix import Cell, sections
 from latent_probes.results.model import Results
@@ -33,6 +33,11 @@ def _head_to_head(results: Results) -> list[str]:
     return ["### Head to head", "", *rows, ""] if rows else []
 
 
+def _table(title: str, headings: list[str], rows: list[list[str]]) -> list[str]:
+    table = [headings, ["---"] * len(headings), *([escape(text) for text in row] for row in rows)]
+    return [f"### {title}", "", *(f"| {' | '.join(row)} |" for row in table), ""] if rows else []
+
+
 def render(results: Results) -> str:
     opening, cautions = answer.opening(results), twins.cautions(results)
     lines = [f"## latent-probes: {escape(opening.headline)}", "", *(f"{escape(s)}\n" for s in opening.sentences)]
@@ -48,6 +53,8 @@ def render(results: Results) -> str:
             for row, line in zip(section.rows, table[2:], strict=True):
                 line[0] += f" ({escape(cautions[row])})" if row in cautions else ""
             lines += [*(f"| {' | '.join(row)} |" for row in table), ""]
+    lines += _table("Parity", parity.HEADINGS, parity.table(results))
+    lines += _table("Compression", compression.HEADINGS, compression.table(results))
     notes = [f"{wording.sample_line(results)}. {wording.RULE}", *(results.gate.notes if results.gate else [])]
     notes += photos.terminal_lines(results) + wording.notes(results)
     notes += [" ".join(offer)] if (offer := fix_advice.command_lines(results)) else []

@@ -35,6 +35,8 @@ def loss_line(loss: Loss) -> str:
 
 
 def must_reindex(results: Results, name: str) -> bool | None:
+    if name in results.faults():  # it is not known until that is fixed
+        return None
     return next((answer.needed for answer in results.reindexing if answer.encoder == name), None)
 
 
@@ -57,7 +59,9 @@ def _best(results: Results, plain: list[ProbeResult]) -> tuple[ProbeResult, str]
 
 def opening(results: Results) -> list[str]:
     """How well the best encoder searches, and what breaks it. A control is spoken of only if it is alone."""
-    rivals = [result for result in results.ranked() if result.gallery] or searches(results)
+    rivals = [result for result in results.ranked() if result.gallery] or [
+        r for r in searches(results) if not results.encoders[r.encoder].compressed
+    ]
     names = list(dict.fromkeys(result.encoder for result in rivals))
     plain = [result for result in rivals if result.gallery and result.gallery.plain]
     if not names or not all(result.shares_photos_with(plain[0]) for result in plain):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Callable, Iterable
 
-from latent_probes.reports import answer, fix_advice, photos, twins, wording
+from latent_probes.reports import answer, compression, fix_advice, parity, photos, twins, wording
 from latent_probes.reports.gate_advice import drift_lines, margin_lines
 from latent_probes.reports.head_to_head import METHOD, lead_line, level_line, standings, summary
 from latent_probes.results.matrix import Cell, Section, sections
@@ -71,7 +71,7 @@ def _opening(results: Results, width: int) -> list[str]:
 
 def _ending(results: Results, width: int, most_reasons: int | None) -> list[str]:
     """The verdict comes last as well, since the end of the output is what stays on the screen."""
-    lines = drift_lines(results)[:_MOST_DRIFTS]
+    lines = drift_lines(results)[:_MOST_DRIFTS] + parity.lines(results)[:_MOST_DRIFTS]
     if results.gate:
         reasons = results.gate.reasons
         lines += results.gate.notes + reasons[:most_reasons]
@@ -115,7 +115,7 @@ def render(results: Results, width: int = 80) -> list[str]:
         notes.append(f"{wording.sample_line(results)}. {wording.RULE[:-1]} (inc.).")
     if results.extensions:
         notes.append(wording.EXTENSIONS)
-    notes += photos.terminal_lines(results) + wording.notes(results)
+    notes += photos.terminal_lines(results) + compression.lines(results) + wording.notes(results)
     if found := sum(search.counterexample is not None for search in results.searches):
         notes.append(f"{found} of {len(results.searches)} searches found a counterexample; the report replays each.")
     table = _table(results, parts, width, _cell_lines) if parts else []

@@ -21,7 +21,7 @@ _COLOURS = np.array(
 
 def _scrambled(*numbers: Array | int) -> Array:
     """From 0 to 255 for each place, with no pattern to it."""
-    mixed = np.int64(17)
+    mixed: Array = np.array(17, np.int64)
     for number in numbers:
         mixed = (mixed * 40_503 + number + 1) % 65_521
         mixed = (mixed * mixed + 7 * mixed) % 65_521

@@ -31,7 +31,7 @@ from latent_probes.results.baseline import require_whole
 from latent_probes.results.merge import absorb
 from latent_probes.results.model import Results, Selection
 from latent_probes.results.records import Findings
-from latent_probes.runner.block_columns import add_block_columns
+from latent_probes.runner.added_columns import add_columns
 from latent_probes.runner.catalogue import Catalogue
 from latent_probes.runner.kept import Kept
 from latent_probes.runner.own_photos import OwnPhotos
@@ -183,7 +183,7 @@ def chosen_probes(catalogue: Catalogue, asked: list[str | Probe] | None, require
 
 
 def _plan(runner: Runner, asked: list[str | Probe] | None) -> tuple[Plan, dict[str, Probe]]:
-    settings, notes = runner.settings, add_block_columns(runner.lineup)
+    settings, notes = runner.settings, add_columns(runner.lineup)
     catalogue = Catalogue(settings)
     chosen = chosen_probes(catalogue, asked, list(settings.policy.required))
     known = {*catalogue.probes, *catalogue.switched_off, *chosen}

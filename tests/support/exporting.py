@@ -24,7 +24,13 @@ def to_onnx(module, example, file, outputs=None, inputs=("pixel_values",), dynam
     axes = {name: {0: "batch"} for name in inputs} if dynamic else None
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         torch.onnx.export(
-            module.eval(), example, file, input_names=list(inputs), output_names=outputs, dynamic_axes=axes, dynamo=False
+            module.eval(),
+            example,
+            file,
+            input_names=list(inputs),
+            output_names=outputs,
+            dynamic_axes=axes,
+            dynamo=False,
         )
     return file
 

@@ -104,7 +104,12 @@ def _inputs(crop_share: float) -> Iterator[tuple[Cause, str, object, Callable[[_
     for colour in ("black", "white"):
         yield "crop", f"{{}} is given images padded with {colour} to a square", "", partial(_padded, colour=colour)
     for by in FILTERS:
-        yield "interpolation", f"{{}}'s images are resized with {by}", "", partial(_Input.filtered, crop_share=crop_share, by=by)
+        yield (
+            "interpolation",
+            f"{{}}'s images are resized with {by}",
+            "",
+            partial(_Input.filtered, crop_share=crop_share, by=by),
+        )
 
 
 def _padded(own: _Input, colour: str) -> Array:

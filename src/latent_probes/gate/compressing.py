@@ -50,7 +50,9 @@ def compression(results: Results) -> list[Compression]:
     """Its comparisons have a chance of a false alarm of their own, and are no part of the gate's."""
     ran = {name for name, info in results.encoders.items() if info.anchors}
     names = [name for name, info in results.encoders.items() if info.compressed and {name, info.compressed.of} <= ran]
-    comparer = Comparer(Policy.model_validate(results.run.policy or {}), sum(r.encoder in names for r in results.results))
+    comparer = Comparer(
+        Policy.model_validate(results.run.policy or {}), sum(r.encoder in names for r in results.results)
+    )
     rows = [_row(results, name, comparer) for name in names]
     for of in {row.of for row in rows}:
         if fit := [row for row in rows if row.of == of and row.within]:

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from latent_probes.errors import IncomparableError
 from latent_probes.gate.compare import Comparer
 from latent_probes.gate.demands import demanded
-from latent_probes.gate.drift import drift, require_comparable, same_weights
+from latent_probes.gate.drift import drift, read_alike, require_comparable, same_weights
+from latent_probes.gate.parity import parity
 from latent_probes.gate.policy import Policy
 from latent_probes.gate.references import own_references
 from latent_probes.gate.verdict import conclude, nothing_compared, row_reasons
@@ -31,7 +32,8 @@ class _Reference:
 
 class _Case:
     def __init__(self, results: Results, baseline: Results | None, policy: Policy) -> None:
-        self.results, self.baseline, self.policy, self.jobs = results, baseline, policy, results.jobs
+        self.measured, self.results = results, _unjudged(results)
+        self.baseline, self.policy, self.jobs = baseline, policy, results.jobs
         self.planned = {(probe, name) for job in self.jobs for name, probes in job.cells.items() for probe in probes}
         self.references, self.chosen = self._references(), baseline is None and policy.against is not None
         self.comparer = Comparer(policy, sum(self._is_compared(*cell) for cell in self.planned))
@@ -41,7 +43,9 @@ class _Case:
         if baseline is None:
             own = own_references(encoders, self.policy.against)
             return {name: _Reference(self.results, against) for name, against in own.items()}
-        matches = {name: counterpart(baseline, name, info.block) for name, info in encoders.items()}
+        matches = {
+            name: counterpart(baseline, name, info.block) for name, info in encoders.items() if not info.compressed
+        }
         return {name: _Reference(baseline, against) for name, against in matches.items() if against}
 
     def _is_compared(self, probe: str, name: str) -> bool:
@@ -49,8 +53,8 @@ class _Case:
         return reference is not None and (self.baseline is None or bool(self.baseline.get(probe, reference.name)))
 
     def cells(self) -> Iterator[tuple[str, str]]:
-        """Every cell that was planned, is in the baseline or is required."""
-        for name in self.results.encoders:
+        """Every cell that was planned, is in the baseline or is required. Compressed columns only inform."""
+        for name in (name for name, info in self.results.encoders.items() if not info.compressed):
             probes = {probe for probe, encoder in self.planned if encoder == name} | set(self.policy.required)
             if reference := self.references.get(name):
                 probes |= {result.probe for result in reference.results}
@@ -99,11 +103,13 @@ class _Case:
     def rule_on_drift(self, name: str, into: Findings) -> None:
         if reference := self.references.get(name):
             before, after = reference.source.encoders[reference.name], self.results.encoders[name]
-            if before.readout and after.readout and (self.chosen or before.readout == after.readout):
+            if before.readout and after.readout and (self.chosen or read_alike(before, after)):
                 into.drift.append(drift(reference.name, before, name, after, self.policy))
+                into.parity.append(parity(self.measured, name, reference.name, before, self.baseline is None))
 
     def absent_encoders(self) -> list[str]:
         held = dict.fromkeys(result.encoder for result in self.baseline.results) if self.baseline else {}
+        held = {name: None for name in held if self.baseline and not self.baseline.encoders[name].compressed}
         matched = {reference.name for reference in self.references.values()}
         return [name for name in held if name not in matched]
 
@@ -117,6 +123,7 @@ def _unjudged(results: Results) -> Results:
             "gaps": [gap.model_copy(update={"required": False}) for gap in results.gaps],
             "comparison": [],
             "drift": [],
+            "parity": [],
             "left_out": [],
         }
     )
@@ -126,8 +133,8 @@ def judge(results: Results, baseline: Results | None, policy: Policy) -> Results
     """The results with their comparisons, drift, sweeps, ranking and verdict."""
     if baseline:
         require_same_sample(baseline.run, results.run.seed, results.run.sampler)
-    results = _unjudged(results)
-    case, run = _Case(results, baseline, policy), results.run
+    case = _Case(results, baseline, policy)
+    results, run = case.results, case.results.run
     for probe, name in list(case.cells()):
         case.rule_on_cell(probe, name, results)
     results.left_out = list(_left_out(case))
@@ -155,9 +162,10 @@ def _left_out(case: _Case) -> Iterator[Gap]:
 
 def judge_cell(results: Results, baseline: Results | None, policy: Policy, probe: str, name: str) -> Results:
     """The same for one cell, while the rest of the run is still to come. Drift falls to an encoder's first probe."""
-    results = _unjudged(results)
     case = _Case(results, baseline, policy)
-    case.rule_on_cell(probe, name, results)
+    results = case.results
+    if not results.encoders[name].compressed:
+        case.rule_on_cell(probe, name, results)
     if any(job.cells.get(name, [])[:1] == [probe] for job in case.jobs):
         case.rule_on_drift(name, results)
     return results

@@ -55,6 +55,10 @@ def parity(found: Findings, name: str, against: str, old: EncoderInfo, in_run: b
     diagnosed = [row for row in found.parity if row.encoder == name]
     diagnosed = [row for row in diagnosed if (row.against == against if in_run else row.against_anchors == anchors)]
     parts = [part for part in found.agreements if in_run and (part.encoder, part.against) == (name, against)]
-    fault = diagnosed[0].model_dump(include={"cause", "when", "cosine_then"}) if diagnosed else _swapped_channels(old, new)
+    fault = (
+        diagnosed[0].model_dump(include={"cause", "when", "cosine_then"}) if diagnosed else _swapped_channels(old, new)
+    )
     figures = _over_images(sorted(parts, key=lambda part: part.image_set)) if parts else _over_anchors(old, new)
-    return Parity.model_validate({"encoder": name, "against": against, "against_anchors": anchors} | fault | figures)
+    return Parity.model_validate(
+        {"encoder": name, "against": against, "against_anchors": anchors, "in_baseline": not in_run} | fault | figures
+    )

@@ -19,7 +19,7 @@ def own_references(encoders: Mapping[str, EncoderInfo], against: str | None) -> 
     if against is None:
         firsts = {name: steps_of(encoders, info.sweep)[0] for name, info in encoders.items() if info.sweep}
         return {name: first for name, first in firsts.items() if name != first}
-    others = [name for name, info in encoders.items() if name != against and not info.block]
+    others = [name for name, info in encoders.items() if name != against and not info.rests_on]
     gated = [name for name in others if not encoders[name].control] or others  # a control is there for scale
     references = dict.fromkeys(gated, against)
     for name, info in encoders.items():

@@ -57,6 +57,9 @@ def reindexing(results: Results) -> list[Reindexing]:
         found = [_by_photos(results, r, index) for r in visits if r.gallery and (index := r.gallery.indexed_by)]
         if drift and (drift.fails or not any(_is_one_index(results, drift, one.against) for one in found)):
             found.append(_by_drift(drift))
+        if fault := results.faults().get(name):  # a new index would bake the fault in
+            reason = f"the vectors match when {fault.when}, so that is what to fix"
+            found = [Reindexing(encoder=name, against=fault.against, needed=False, reason=reason)]
         if found and not info.stand_in:
             answer = max(found, key=lambda one: one.needed)
             answers += [] if info.control or info.block else [answer]

@@ -13,7 +13,7 @@ def _failing(results: Results) -> set[str]:
     """The encoders that would not pass the gate on their own."""
     failing = {name for name, info in results.encoders.items() if info.status != "ok"}
     failing |= {comparison.encoder for comparison in results.comparison if comparison.fails}
-    failing |= {drift.encoder for drift in results.drift if drift.fails}
+    failing |= {drift.encoder for drift in results.drift if drift.fails} | results.faults().keys()
     failing |= {result.encoder for result in results.results if result.falls_short}
     failing |= {gap.encoder for gap in results.gaps if gap.required or gap.status == "error"}
     failing |= {claim.encoder for claim in results.extensions if claim.surprise or claim.error}

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections import defaultdict
 
 from latent_probes.errors import listed
+from latent_probes.gate.compressing import compression
 from latent_probes.gate.ranking import ranking
 from latent_probes.gate.reindexing import reindexing
 from latent_probes.gate.sweeps import sweeps
 from latent_probes.results.merge import put_in_order
 from latent_probes.results.model import GateVerdict, Results
-from latent_probes.results.phrases import comparison_line, new_photos_line, span
+from latent_probes.results.phrases import comparison_line, fault_line, new_photos_line, span
 from latent_probes.results.records import Findings
 
 
@@ -35,7 +36,8 @@ def row_reasons(found: Findings) -> list[str]:
     """What the baseline and the required rates hold against these rows. Errors are told apart from these."""
     errors = {(gap.probe, gap.encoder) for gap in found.gaps if gap.status == "error" and not gap.search}
     failing = [c for c in found.comparison if c.fails and (c.trials or (c.probe, c.encoder) not in errors)]
-    reasons = _once_each(found, [(c.probe, c.encoder, f": {comparison_line(c)}") for c in failing])
+    reasons = [fault_line(found, row) for row in found.faults().values()]
+    reasons += _once_each(found, [(c.probe, c.encoder, f": {comparison_line(c)}") for c in failing])
     reasons += [f"{found.label(d.encoder)} has drifted from {d.against}: {d.reason}" for d in found.drift if d.fails]
     reasons += [
         f"{r.probe} of {found.label(r.encoder)} is required to be above {r.required:g}, and scores {r.score:.2f} "
@@ -141,6 +143,7 @@ def _notes(results: Results) -> list[str]:
     ]
     compared = {(comparison.probe, comparison.encoder) for comparison in results.comparison}
     new = [(r.probe, r.encoder) for r in results.results if (r.probe, r.encoder) not in compared]
+    new = [(probe, name) for probe, name in new if not results.encoders[name].compressed]
     if results.run.has_baseline and new:
         notes.append(f"Not in the baseline, so not gated: {_cells(results, new)}.")
     notes += _not_set_against(results, results.run.against, new) if results.run.against else []
@@ -158,5 +161,5 @@ def conclude(results: Results) -> Results:
     gated = required or bool(results.comparison) or _is_set_against(results)
     results.gate = GateVerdict(passed=not reasons, reasons=reasons, gated=gated, notes=_notes(results))
     results.ranking, results.reindexing = ranking(results), reindexing(results)
-    results.sweeps = sweeps(results)
+    results.sweeps, results.compression = sweeps(results), compression(results)
     return results

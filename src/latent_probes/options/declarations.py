@@ -22,6 +22,12 @@ def _layer(text: str) -> int | str:
     return text if text == "all" else int(text)
 
 
+def _compression(text: str) -> str:
+    if text not in ("int8", "binary") and not re.fullmatch(r"[1-9]\d{0,5}", text):
+        raise ValueError(f"takes int8, binary or a number of dimensions, such as 128,int8,binary, not {text!r}.")
+    return text
+
+
 def _trials(text: str) -> int | str:
     if text != "auto" and not text.strip().isdigit():
         raise ValueError(f"takes auto or a whole number, not {text!r}.")
@@ -59,9 +65,13 @@ class RunOptions:
     readout: Annotated[str | None, Option(
         "NAME", "`cls`, `pooled`, `projected`, `mean` or `llm-input`",
         one_of("cls", "pooled", "projected", "mean", "llm-input"), otherwise="The model's usual vector")]
-    trust_remote_code: Annotated[bool, Option("", "Let a model run the code that ships with it", switch, False)]
+    trust_remote_code: Annotated[bool, Option(
+        "", "Let a model or an export run the code that ships with it", switch, False)]
     layers: Annotated[Any, Option(
         "BLOCKS", "Add a column for each of these blocks: `all`, or numbers such as `3,6,9`", _layer, many="commas")]
+    compress: Annotated[list[str], Option(
+        "FORMS", "Add a column for each of these [compressed forms](exports.md#compression): a number of dimensions, "
+        "`int8` or `binary`", _compression, many="commas")]
     trials: Annotated[Any, Option(
         "N", "Trials for each drawn probe, or `auto`: 12, then more until the verdict is settled",
         _trials, "auto", "The baseline's, else `auto`")]
@@ -83,7 +93,8 @@ class RunOptions:
     cifar: Annotated[Path | None, Option(
         "PATH", "A copy of [the study's photos](study.md#the-photos)", path,
         otherwise="Downloaded", variable="LATENT_PROBES_CIFAR", keyword=False)]
-    photos: Annotated[Any, Option("PATH", "[Your photos](own-data.md#photos), as folders or a table", path)]
+    photos: Annotated[Any, Option(
+        "PATH", "[Your photos](own-data.md#photos): a folder, or a table as CSV, text, JSON Lines or Parquet", path)]
     column: Annotated[dict[str, str], Option(
         "ROLE=HEADING", "Which column of [the table](own-data.md#tables) is the `path`, `label`, `group` or `split`",
         _column, otherwise="The usual headings", many="replacing", gather=dict)]
@@ -143,7 +154,7 @@ OPTIONS: dict[str, Option] = {
 #: The options that bear on a fix. The others are about gates, reports and further columns.
 FIX_OPTIONS = (
     *("readout", "trust_remote_code", "device", "dtype", "batch_size", "cache", "cache_limit", "seed", "trials"),
-    *("photos", "changes", "by", "gallery", "prompt", "pairs", "photo_trials"),
+    *("photos", "changes", "by", "gallery", "prompt", "pairs", "photo_trials", "column", "image_root", "classes"),
 )
 
 #: The markers that exist before anything is collected. A probe needs no entry: the word before its dot selects it.

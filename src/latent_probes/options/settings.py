@@ -14,7 +14,7 @@ from latent_probes.options.declarations import FIRST_TRIALS, MARKERS, OPTIONS, G
 from latent_probes.options.given import RawOptions
 from latent_probes.results.baseline import counterpart, read_baseline, require_same_sample
 from latent_probes.results.model import Results
-from latent_probes.results.records import Block
+from latent_probes.results.records import Block, Compressed
 from latent_probes.stimuli.changes import Change, parse_changes
 from latent_probes.stimuli.photo_rows import Records
 from latent_probes.stimuli.sampler import SAMPLER_VERSION
@@ -41,6 +41,8 @@ class Settings(RunOptions, BaseModel):
     #: The blocks asked for, where [] is all of them, and the columns that read one.
     layers: list[int] | None
     blocks: dict[str, Block] = {}
+    #: The columns that `compress` adds.
+    compressed: dict[str, Compressed] = {}
     #: With `auto`, a probe goes on from `trials` until it is settled or has `max_trials`.
     auto: bool
     trials: int
@@ -56,10 +58,20 @@ class Settings(RunOptions, BaseModel):
     flagged: list[str]
     counted: list[str]
 
+    def rests_on(self, name: str) -> str | None:
+        """The column whose forward passes this one shares."""
+        view = self.blocks.get(name) or self.compressed.get(name)
+        return view.of if view else None
+
+    def counterpart(self, name: str) -> str | None:
+        """The baseline's encoder that a column is gated against."""
+        gated = name not in self.compressed
+        return counterpart(self.baseline, name, self.blocks.get(name)) if self.baseline and gated else None
+
     @property
     def checkpoints(self) -> list[str]:
         """The whole models that the user named, in the order given."""
-        return [c.name for c in self.columns if not c.optional and c.name not in self.blocks and c.spec != "var"]
+        return [c.name for c in self.columns if not c.optional and not self.rests_on(c.name) and c.spec != "var"]
 
 
 def policy_from(given: RawOptions) -> Policy:

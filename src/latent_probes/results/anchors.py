@@ -1,8 +1,9 @@
-"""The vectors of four fixed images, as results store them."""
+"""The vectors of some fixed images, as results store them."""
 
 from __future__ import annotations
 
 import base64
+import hashlib
 
 import numpy as np
 
@@ -21,3 +22,13 @@ def decode_anchors(info: EncoderInfo) -> Array:
         return unit(np.asarray_chkfinite(vectors))
     except ValueError as error:
         raise IncomparableError(f"The stored anchors of {info.spec} are damaged. Accept a fresh run.") from error
+
+
+def shared_anchors(old: EncoderInfo, new: EncoderInfo) -> tuple[Array, Array]:
+    """Those that both have. Earlier releases stored the first four, and some models take no other shape."""
+    shared = min(len(old.anchors), len(new.anchors))
+    return decode_anchors(old)[:shared], decode_anchors(new)[:shared]
+
+
+def anchors_digest(info: EncoderInfo) -> str:
+    return hashlib.sha256(" ".join(info.anchors).encode()).hexdigest()[:16]

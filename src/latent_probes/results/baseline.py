@@ -48,8 +48,8 @@ def block_name(model: str, number: int) -> str:
 
 
 def _models(results: Results) -> list[str]:
-    """The encoders that are not one block of another."""
-    return list(dict.fromkeys(info.block.of if info.block else name for name, info in results.encoders.items()))
+    """The encoders that are not one block of another, nor its vectors compressed."""
+    return list(dict.fromkeys(info.rests_on or name for name, info in results.encoders.items()))
 
 
 def counterpart(baseline: Results, name: str, block: Block | None = None) -> str | None:
@@ -70,14 +70,19 @@ def _slim(results: Results, only: Sequence[str]) -> Results:
     no_evidence: dict[str, object] = {"example": None, "counterexample": None, "misses": [], "required": None}
     no_evidence |= {"new_photos": 0, "fix": None}
     no_counts = {"forward_passes": 0, "cache_hits": 0, "sweep": None}
+    encoders = {name: info for name, info in results.encoders.items() if not info.compressed}  # those are never gated
     of_one_run = {"started", "probe_tests", "deselected", "jobs", "has_baseline", "goal", "notes"}
     of_one_run |= {"encoders_left_out", "encoders_missing", "against", "policy"}
     return Results(
         schema=results.schema_version,
         complete=True,
         run=RunInfo.model_validate(results.run.model_dump(exclude=of_one_run)),
-        encoders={name: info.model_copy(update=no_counts) for name, info in results.encoders.items()},
-        results=[r.model_copy(update=no_evidence) for r in results.results if not only or r.probe in only],
+        encoders={name: info.model_copy(update=no_counts) for name, info in encoders.items()},
+        results=[
+            r.model_copy(update=no_evidence)
+            for r in results.results
+            if r.encoder in encoders and (not only or r.probe in only)
+        ],
         photo_sets=results.photo_sets,
     )
 

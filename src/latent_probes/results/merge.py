@@ -20,6 +20,8 @@ _KEYS: dict[str, Callable[[Any], tuple[object, ...]]] = {
     "left_out": lambda row: (row.probe, row.encoder),
     "comparison": lambda row: (row.probe, row.encoder),
     "drift": lambda row: (row.encoder,),
+    "parity": lambda row: (row.encoder,),
+    "agreements": lambda row: (row.encoder, row.image_set),
     "exhibits": lambda row: (row.figure, row.encoder),
 }
 #: Margins of one model differ by far less than this between machines and batch sizes.
@@ -28,7 +30,7 @@ _SAME_MARGIN = 1e-3
 
 def _weight(row: Any) -> tuple[bool, bool, int]:
     """Of two rows for one cell, a failure outweighs a pass, anything outweighs "not run", and more trials fewer."""
-    failed = any(getattr(row, sign, False) for sign in ("fails", "falls_short", "surprise", "error"))
+    failed = any(getattr(row, sign, False) for sign in ("fails", "falls_short", "surprise", "error", "cause"))
     status, trials = getattr(row, "status", None), getattr(row, "trials", 0)
     failed = failed or status == "error" or (status is not None and getattr(row, "required", False))
     return failed, status != "not-run", trials if isinstance(trials, int) else len(trials)

@@ -15,7 +15,7 @@ from latent_probes.common.limits import MOST_TRIALS
 from latent_probes.errors import ProbeError, listed
 from latent_probes.results.notebook import matrix_html
 from latent_probes.results.readings import Record
-from latent_probes.results.records import Comparison, Drift, Findings, ProbeResult, SearchResult
+from latent_probes.results.records import Comparison, Drift, FigureChange, Findings, ProbeResult, SearchResult
 from latent_probes.results.table import columns_of, flat_metrics, probe_rows
 
 if TYPE_CHECKING:
@@ -148,6 +148,29 @@ class Reindexing(Record):
     reason: str
 
 
+class Shift(Record):
+    """A figure that compression moves by more than its tolerance."""
+
+    probe: str
+    change: FigureChange
+    #: Whether that is the unwanted way.
+    outside: bool
+
+
+class Compression(Record):
+    """What a compressed column saves and costs against the whole vectors of the column `of`."""
+
+    encoder: str
+    of: str
+    #: For one vector.
+    bytes: int
+    whole_bytes: int
+    shifts: list[Shift] = []
+    #: Whether it stays within the tolerances. None where a probe could not be compared.
+    within: bool | None = None
+    smallest: bool = False
+
+
 class Results(Findings):
     schema_version: int = Field(default=SCHEMA, alias="schema")
     tool: str = "latent-probes"
@@ -157,6 +180,7 @@ class Results(Findings):
     ranking: list[Lead] = []
     sweeps: list[Sweep] = []
     reindexing: list[Reindexing] = []
+    compression: list[Compression] = []
     #: The baseline that was applied.
     baseline: Results | None = None
 

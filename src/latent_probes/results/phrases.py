@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from latent_probes.results.records import Comparison, Difference, FigureChange, ProbeResult
+from latent_probes.results.records import Comparison, Difference, FigureChange, Findings, Parity, ProbeResult
 
 
 def span(interval: tuple[float, float], form: str = ".2f") -> str:
@@ -45,6 +45,13 @@ def more_trials(result: ProbeResult, count: int | None = None) -> str:
         return "on more photos" if result.on_photos else "on a longer list of trials"
     flag = f"--probe-{result.grows_with.replace('_', '-')}"
     return f"with {flag} {count}" if count and result.grows_with != "gallery" else f"with a larger {flag}"
+
+
+def fault_line(found: Findings, row: Parity) -> str:
+    """For a row with a cause."""
+    part = "readout" if row.cause == "readout" else "preprocessing"
+    old = "the baseline" if row.in_baseline else found.label(row.against)
+    return f"{found.label(row.encoder)} matches {old} when {row.when}. Fix its {part}; do not re-index."
 
 
 def comparison_line(comparison: Comparison) -> str:

@@ -15,6 +15,7 @@ Base64: TypeAlias = Annotated[str, Field(pattern=r"^[A-Za-z0-9+/]*=*$")]
 ClaimStatus: TypeAlias = Literal["confirmed", "refuted", "unstable", "not-run"]
 Outcome: TypeAlias = Literal["regressed", "shifted", "undecided", "improved", "unchanged", "incomparable"]
 GapStatus: TypeAlias = Literal["not-run", "not-applicable", "error"]
+ImageKind: TypeAlias = Literal["gallery", "photos", "drawings"]
 
 
 class Block(Record):
@@ -22,6 +23,14 @@ class Block(Record):
 
     of: str
     number: int
+
+
+class Compressed(Record):
+    """A column that holds another column's vectors as an index would store them."""
+
+    of: str
+    #: int8, binary, or the number of dimensions that are kept.
+    method: str
 
 
 class EncoderInfo(Record):
@@ -36,13 +45,24 @@ class EncoderInfo(Record):
     stand_in: bool = False
     sweep: str | None = None
     block: Block | None = None
+    compressed: Compressed | None = None
+    #: Whether it is an exported graph, which may compute something else than the readout that it inherits.
+    export: bool = False
+    #: Whether its vectors are whole numbers that fit in a byte, as packed bits are.
+    whole_bytes: bool = False
     device: str | None = None
     dtype: str | None = None
     preprocessing: str | None = None
-    #: The vectors of four fixed images, as little-endian float16, and the widest distance between them.
+    #: The vectors of some fixed images, as little-endian float16, and the widest distance among the first four.
     anchors: list[Base64] = []
     spread: float | None = None
     notes: list[str] = []
+
+    @property
+    def rests_on(self) -> str | None:
+        """The column whose forward passes it shares, as one of its blocks or as its vectors compressed."""
+        view = self.block or self.compressed
+        return view.of if view else None
 
     @property
     def control(self) -> bool:
@@ -321,6 +341,41 @@ class Drift(Record):
     differences: list[str] = []
 
 
+class Closeness(Record):
+    """How far an encoder's vectors of some images agree with those of what it is gated against."""
+
+    encoder: str
+    against: str
+    images: int = 0
+    #: None where the vectors differ in size.
+    mean_cosine: float | None = None
+    lowest_cosine: float | None = None
+    #: The mean share of an image's `neighbours` nearest that are still among them.
+    neighbours: int = 0
+    neighbours_kept: Share | None = None
+
+
+class Agreement(Closeness):
+    """On one gallery, or on one probe's trials."""
+
+    image_set: str
+    kind: ImageKind
+    queries: int = 0
+
+
+class Parity(Closeness):
+    """On all the run's images, or on the anchors where the old model was not run. A `cause` fails the gate."""
+
+    in_baseline: bool = False
+    over: Literal["images", "anchors"] = "anchors"
+    cause: Literal["channel-order", "normalisation", "crop", "interpolation", "readout"] | None = None
+    #: The end of "new matches old when ...", and the mean cosine of the anchors then.
+    when: str = ""
+    cosine_then: float | None = None
+    #: A digest of the old anchors, since a cause holds against no other encoder.
+    against_anchors: str = ""
+
+
 class FailedTest(Record):
     """A test that failed for a reason that no other row records, such as an assertion of the user's own."""
 
@@ -351,6 +406,8 @@ class Findings(Record):
     failed_tests: list[FailedTest] = []
     comparison: list[Comparison] = []
     drift: list[Drift] = []
+    parity: list[Parity] = []
+    agreements: list[Agreement] = []
     exhibits: list[Exhibit] = []
     #: What the user should know of how their photos and pairs were read.
     data_notes: list[str] = []
@@ -366,9 +423,13 @@ class Findings(Record):
         """The cells that are set against each other. Searching another's index shows nothing of one's own worth,
         and nor does finding the photos that one was fitted on."""
         broken = {(gap.probe, gap.encoder) for gap in self.gaps if gap.status == "error"}
-        rivals = {name for name, info in self.encoders.items() if not info.block and not info.control}
+        rivals = {name for name, info in self.encoders.items() if not info.rests_on and not info.control}
         sound = [r for r in self.results if r.encoder in rivals and (r.probe, r.encoder) not in broken]
         return [r for r in sound if not (r.gallery and r.gallery.indexed_by) and not r.fitted_queries]
+
+    def faults(self) -> dict[str, Parity]:
+        """By encoder, the differences that a known fault explains."""
+        return {row.encoder: row for row in self.parity if row.cause}
 
     def new_photos(self) -> dict[int, list[str]]:
         """The probes that left out photos which the baseline lacks, by their number.

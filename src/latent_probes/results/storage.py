@@ -122,8 +122,11 @@ def read_file(path: str | os.PathLike[str]) -> Results:
 def _inconsistency(results: Results) -> str | None:
     rows = [*results.results, *results.gaps, *results.claims, *results.extensions, *results.searches]
     rows += [*results.comparison, *results.drift, *results.exhibits, *results.left_out]
+    rows += [*results.parity, *results.agreements, *results.compression]
     if unknown := {row.encoder for row in rows} - results.encoders.keys():  # type: ignore[attr-defined]
         return f"it has results for {listed(sorted(unknown))} but no such encoder"
+    if lone := [row.encoder for row in results.compression if row.of not in results.encoders]:
+        return f"it lacks the encoder that {lone[0]} compresses"
     counts = Counter(f"{r.probe} of {r.encoder}" for r in results.results)
     if twice := [cell for cell, count in counts.items() if count > 1]:
         return f"it holds {listed(twice)} twice"

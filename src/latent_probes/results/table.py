@@ -29,7 +29,7 @@ def columns_of(results: Findings) -> list[str]:
 
 
 def flat_metrics(results: Findings, encoder: str | None) -> dict[str, float]:
-    models = [name for name, info in results.encoders.items() if not info.block]
+    models = [name for name, info in results.encoders.items() if not info.rests_on]
     bare = encoder or (models[0] if len(models) == 1 else None)
     broken = {(gap.probe, gap.encoder) for gap in results.gaps if gap.status == "error"}
     numbers: dict[str, float] = {}

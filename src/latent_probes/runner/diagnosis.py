@@ -59,7 +59,7 @@ class Suspect:
 
     def _tried(self, variant: Variant, most: int) -> Explanation | None:
         """On the first `most` images that the variant can be made of."""
-        before, after, strayed = [], [], []
+        before, after, strayed = list[float](), list[float](), list[float]()
         for image, own, other in zip(self.images, self.own, self.others, strict=True):
             if len(after) < most and (vector := _attempt(variant.embed, image)) is not None:
                 before.append(_difference(own, other))

@@ -20,6 +20,9 @@ def _data_flags(probe: Probe, settings: Settings) -> list[str]:
     if "pairs" in probe.markers and (name := probe.id.rpartition(".")[0]) in settings.pairs:
         return [f"--probe-pairs={name}={shown(settings.pairs[name])}"]
     flags = [f"--probe-photos={shown(settings.photos)}"]
+    flags += [f"--probe-column={role}={heading}" for role, heading in settings.column.items()]
+    flags += [f"--probe-image-root={shown(settings.image_root)}"] if settings.image_root else []
+    flags += [f"--probe-classes={settings.classes}"] if settings.classes else []
     flags += [f"--probe-by={column}" for column in settings.by if word == "confounder" and column == rest]
     if change := getattr(probe.measure, "change", None):
         flags.append(f"--probe-changes={change.as_option}")
@@ -29,7 +32,7 @@ def _data_flags(probe: Probe, settings: Settings) -> list[str]:
 def fix_command(probe: Probe, result: ProbeResult, lineup: LineUp) -> str | None:
     """None where `fix` does not apply, or the command line cannot name the model."""
     name, settings, info = result.encoder, lineup.settings, lineup.info(result.encoder)
-    unnamed = name in lineup.in_memory or info.block
+    unnamed = name in lineup.in_memory or info.rests_on
     if result.verdict != "fail" or not probe.measure.can_be_fixed or unnamed or info.tokenizer or info.control:
         return None
     words = ["latent-probes", "fix", probe.id, f"--probe-model={lineup.columns[name].spec}"]

@@ -16,6 +16,7 @@ from latent_probes.results.anchors import decode_anchors
 from latent_probes.results.records import Findings, ProbeResult
 from latent_probes.runner.evidence import Evidence
 from latent_probes.runner.gallery_sheet import gallery_sheet
+from latent_probes.runner.image_sets import of_gallery
 from latent_probes.runner.kept import Kept
 from latent_probes.runner.lineup import LineUp
 from latent_probes.runner.own_photos import OwnPhotos
@@ -87,7 +88,7 @@ class GalleryRuns:
         sheet = gallery_sheet(answers, contests, gallery, measure, self._settings.gallery, evidence)
         sheet.particulars["new_photos"] = max(0, today.roster.total - gallery.roster.total)
         found.data_notes += gallery.notes + measure.notes(gallery)
-        return sheet
+        return replace(sheet, images=of_gallery(gallery, self._vectors))
 
     def _width(self, name: str) -> int | None:
         try:

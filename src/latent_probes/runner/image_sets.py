@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,19 +24,19 @@ class ImageSet:
     #: The same for probes that share their images.
     key: str
     kind: ImageKind
-    embed: Callable[[Sequence[Encoder]], list[Embedded]]
+    embed: Callable[[Encoder], Embedded]
 
 
 def of_gallery(gallery: Gallery, store: GalleryVectors) -> ImageSet:
     """Its photos and queries as they are."""
 
-    def embed(encoders: Sequence[Encoder]) -> list[Embedded]:
+    def embed(encoder: Encoder) -> Embedded:
         places = {entry.photo: place for place, entry in enumerate(gallery.photos)}
         apart = [row for row, entry in enumerate(gallery.queries) if entry.photo not in places]
         places |= {gallery.queries[row].photo: place for place, row in enumerate(apart, len(gallery.photos))}
         queries, pool = np.array([places[entry.photo] for entry in gallery.queries]), np.arange(len(gallery.photos))
-        found = [store.of(encoder, gallery) for encoder in encoders]
-        return [Embedded(np.vstack([one.photos, one.queries[None][apart]]), queries, pool) for one in found]
+        found = store.of(encoder, gallery)
+        return Embedded(np.vstack([found.photos, found.queries[None][apart]]) if apart else found.photos, queries, pool)
 
     return ImageSet(digest([gallery.digests.of(entry.photo) for entry in gallery.photos])[:16], "gallery", embed)
 
@@ -45,13 +45,12 @@ def of_trials(probe: str, trials: Iterable[Trial]) -> ImageSet:
     """They are drawn again, and their vectors come from the cache."""
     stimuli = [stimulus for trial in trials for stimulus in trial.stimuli]
 
-    def embed(encoders: Sequence[Encoder]) -> list[Embedded]:
-        rows: list[dict[str, Array]] = [{} for _ in encoders]
+    def embed(encoder: Encoder) -> Embedded:
+        rows: dict[str, Array] = {}
         for some in chunks(stimuli, 32):
             images = {pixel_digest(image): image for image in (stimulus.draw() for stimulus in some)}
-            for found, encoder in zip(rows, encoders, strict=True):
-                found.update(zip(images, unit(encoder.embed(list(images.values()))), strict=True))
-        places = np.arange(len(rows[0]))
-        return [Embedded(np.array(list(found.values())), places, places) for found in rows]
+            rows.update(zip(images, unit(encoder.embed(list(images.values()))), strict=True))
+        places = np.arange(len(rows))
+        return Embedded(np.array(list(rows.values()), np.float32), places, places)
 
     return ImageSet(probe, "photos" if any(stimulus.private for stimulus in stimuli) else "drawings", embed)

@@ -6,17 +6,31 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from latent_probes.encoders.base import Encoder, Tokenizer, require_spread, spread
 from latent_probes.encoders.cache import Cache
+from latent_probes.encoders.compression import CompressedEncoder
 from latent_probes.encoders.engine import Options
 from latent_probes.encoders.loading import Loader
 from latent_probes.errors import EncoderError, NotApplicableError, ProbeError, UnavailableError
+from latent_probes.numerics.distances import Array
 from latent_probes.options.columns import Column
 from latent_probes.options.settings import Settings
-from latent_probes.results.anchors import encode_anchors
+from latent_probes.results.anchors import decode_anchors, encode_anchors
 from latent_probes.results.baseline import counterpart
 from latent_probes.results.records import EncoderInfo
+from latent_probes.stimuli.anchors import SHAPED_ANCHORS
 from latent_probes.stimuli.study import ANCHORS
+
+
+def _shaped_anchors(encoder: Encoder, width: int) -> list[Array]:
+    """None for a model that takes only square drawings, which is all that the drawn probes ask of it."""
+    try:
+        vectors = encoder.embed([anchor.draw() for anchor in SHAPED_ANCHORS])
+    except (ProbeError, ValueError):
+        return []
+    return list(vectors) if vectors.shape[1] == width and np.isfinite(vectors).all() else []
 
 
 class LineUp:
@@ -73,6 +87,7 @@ class LineUp:
             reason="The run never opened it.",
             sweep=column.sweep,
             block=self.settings.blocks.get(name),
+            compressed=self.settings.compressed.get(name),
             stand_in=column.spec == "var",
         )
 
@@ -104,22 +119,33 @@ class LineUp:
             self._blocks[of] = self._model(of).layers(numbers)
         return self._blocks[of][block.number] if block else self._model(of)
 
-    def _open(self, column: Column) -> None:
-        name = column.name
+    def _compressed(self, of: str, method: str) -> Encoder:
+        """Whatever is wrong with the model is told in its own column."""
         try:
-            self._encoders[name] = encoder = self._model_or_block(name)
+            model = self.get(of)
+        except ProbeError as error:
+            raise UnavailableError(f"It needs {of}, which could not be opened.") from error
+        if method.isdigit() and int(method) > (width := decode_anchors(self.infos[of]).shape[1]):
+            raise UnavailableError(f"The vectors of {of} have only {width} dimensions. Give --probe-compress fewer.")
+        return CompressedEncoder(model, method)
+
+    def _open(self, column: Column) -> None:
+        name, packed = column.name, self.settings.compressed.get(column.name)
+        try:
+            encoder = self._compressed(packed.of, packed.method) if packed else self._model_or_block(name)
+            self._encoders[name] = encoder
             description = encoder.describe()
             anchors = encoder.embed([anchor.draw() for anchor in ANCHORS])
-            if name not in self.settings.blocks:  # an early block's class token has hardly seen the image
+            if not self.settings.rests_on(name):  # an early block's class token has hardly seen the image
                 require_spread(column.spec, anchors)
         except ProbeError as error:
-            excused = column.optional and isinstance(error, UnavailableError)
+            excused = bool(column.optional or packed) and isinstance(error, UnavailableError)
             self._failures[name] = (UnavailableError if excused else EncoderError)(str(error))
             status = "unavailable" if excused else "error"
             self.infos[name] = self.info(name).model_copy(update={"status": status, "reason": str(error)})
             return
-        block = self.settings.blocks.get(name)
-        options = self.placed.get(block.of if block else name, self.options)
+        options = self.placed.get(self.settings.rests_on(name) or name, self.options)
+        shaped = [] if isinstance(encoder, Tokenizer) else _shaped_anchors(encoder, anchors.shape[1])
         self.infos[name] = self.info(name).model_copy(
             update={
                 "status": "ok",
@@ -127,10 +153,12 @@ class LineUp:
                 "fingerprint": encoder.fingerprint,
                 "readout": description.readout,
                 "tokenizer": isinstance(encoder, Tokenizer),
-                "device": options.device.partition(":")[0],
-                "dtype": options.dtype,
+                "export": description.is_export,
+                "whole_bytes": description.whole_bytes,
+                "device": description.device or options.device.partition(":")[0],
+                "dtype": description.dtype or options.dtype,
                 "preprocessing": description.preprocessing,
-                "anchors": encode_anchors(anchors),
+                "anchors": encode_anchors(np.array([*anchors, *shaped])),
                 "spread": round(spread(anchors), 4),
                 "notes": description.notes,
             }

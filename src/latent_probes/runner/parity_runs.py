@@ -8,12 +8,12 @@ from latent_probes.encoders.base import CUSTOM, Encoder
 from latent_probes.encoders.variants import is_open
 from latent_probes.encoders.views import View
 from latent_probes.errors import ProbeError
-from latent_probes.numerics.agreement import cosines, neighbours_kept
+from latent_probes.numerics.agreement import Embedded, cosines, neighbours_kept
 from latent_probes.results.anchors import anchors_digest, decode_anchors
 from latent_probes.results.records import Agreement, EncoderInfo, Parity
 from latent_probes.runner.diagnosis import Explanation, Suspect, differ
+from latent_probes.runner.image_sets import ImageSet
 from latent_probes.runner.lineup import LineUp
-from latent_probes.runner.sheet import ImageSet
 from latent_probes.stimuli.anchors import SHAPED_ANCHORS
 from latent_probes.stimuli.study import ANCHORS
 
@@ -31,6 +31,9 @@ class ParityRuns:
         self._lineup = lineup
         self._diagnosed: dict[str, Parity] = {}
         self._agreements: dict[tuple[str, str], Agreement] = {}
+        #: By column and probe, the images that it ran on, and by column and set of images, its vectors.
+        self._images: dict[tuple[str, str], ImageSet] = {}
+        self._kept: dict[tuple[str, str], Embedded] = {}
 
     def diagnosed(self, name: str, against: str, recorded: EncoderInfo | None = None) -> Parity:
         """`against` is a column of the run, or the baseline's encoder of which there is only this record."""
@@ -60,9 +63,19 @@ class ParityRuns:
                     return found
         return None
 
-    def agreement(self, name: str, against: str, images: ImageSet) -> Agreement:
+    def keep(self, name: str, probe: str, images: ImageSet) -> None:
+        """Take the vectors of what others are gated against now, so that it need not be loaded again for them."""
+        if not self._lineup.info(name).stand_in:
+            self._images[name, probe] = images
+            if (name, images.key) not in self._kept:
+                self._kept[name, images.key] = images.embed(self._lineup.get(name))
+
+    def agreement(self, name: str, against: str, probe: str) -> Agreement | None:
+        """The stand-in has none, since its codes change with each set of images."""
+        if (images := self._images.get((against, probe))) is None or self._lineup.info(name).stand_in:
+            return None
         if (name, images.key) not in self._agreements:
-            old, new = images.embed([self._lineup.get(against), self._lineup.get(name)])
+            old, new = self._kept[against, images.key], images.embed(self._lineup.get(name))
             every = cosines(old.every, new.every)
             neighbours, queries, kept = neighbours_kept(old, new)
             self._agreements[name, images.key] = Agreement(

@@ -10,7 +10,6 @@ from pydantic import BaseModel
 from latent_probes.errors import ProbeError, listed
 from latent_probes.gate.demands import includes
 from latent_probes.options.settings import Settings
-from latent_probes.results.baseline import counterpart
 from latent_probes.results.model import Job, Selection
 from latent_probes.results.records import ClaimResult, Findings, Gap, GapStatus, ProbeResult
 
@@ -55,7 +54,7 @@ def lost_probes(settings: Settings, known: Collection[str], selection: Selection
         for column in settings.columns
         for old in baseline.results
         if old.probe not in known
-        and old.encoder == counterpart(baseline, column.name, settings.blocks.get(column.name))
+        and old.encoder == settings.counterpart(column.name)
         and includes(selection, old.probe, column.name, old.markers, old.test)
     ]
 

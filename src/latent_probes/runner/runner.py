@@ -10,13 +10,12 @@ from functools import cached_property
 from latent_probes.common.version import __version__
 from latent_probes.encoders.devices import choose_device, library_version
 from latent_probes.encoders.engine import Options
-from latent_probes.errors import EncoderError, NotApplicableError, UnavailableError
+from latent_probes.errors import EncoderError, NotApplicableError, UnavailableError, listed
 from latent_probes.gate.judge import judge, judge_cell
 from latent_probes.gate.references import own_references
 from latent_probes.measures.whole_gallery import Searcher
 from latent_probes.options.settings import Settings
 from latent_probes.probe import FromGallery, Probe, is_built_in_probe
-from latent_probes.results.baseline import counterpart
 from latent_probes.results.merge import absorb
 from latent_probes.results.model import Results, RunInfo
 from latent_probes.results.records import Findings, ProbeResult, SearchResult
@@ -27,6 +26,7 @@ from latent_probes.runner.gallery_runs import GalleryRuns
 from latent_probes.runner.kept import Kept
 from latent_probes.runner.lineup import LineUp
 from latent_probes.runner.own_photos import OwnPhotos
+from latent_probes.runner.parity_runs import ParityRuns
 from latent_probes.runner.plan import Plan
 from latent_probes.runner.search import search
 from latent_probes.runner.sheet import summarise
@@ -36,6 +36,10 @@ from latent_probes.stimuli.sampler import SAMPLER_VERSION
 from latent_probes.stimuli.trials import Grid, grid_to_json
 
 _LIBRARIES = ("torch", "transformers", "numpy", "pillow", "scikit-learn", "hypothesis")
+_WHOLE_BYTES = (
+    "The vectors of {} are whole numbers that fit in a byte, and were scored as numbers. If they are packed bits, "
+    "these scores are wrong: return np.unpackbits(codes, axis=1) * 2.0 - 1, whose cosine follows Hamming distance."
+)
 
 
 class Runner:
@@ -85,16 +89,31 @@ class Runner:
     def measure(self, probe: Probe, name: str, found: Findings) -> ProbeResult:
         """Score one cell into `found`. Where it is compared with another column of the run, that one's goes in too."""
         self.lineup.get(name)
-        if name in self._references.values():
+        if name in self._references.values() or any(one.of == name for one in self.settings.compressed.values()):
             own = self._of_reference(probe, name)
             absorb(found, own)
-            return own.results[0]
-        old = self._in_baseline(probe, name)
-        if reference := self._references.get(name):
-            with suppress(EncoderError, UnavailableError, NotApplicableError):  # the judge sees that it has none
+            return next(result for result in own.results if result.encoder == name)
+        return self._measure(probe, name, found)
+
+    def _measure(self, probe: Probe, name: str, found: Findings) -> ProbeResult:
+        old, reference = self._in_baseline(probe, name), self._references.get(name)
+        with suppress(EncoderError, UnavailableError, NotApplicableError):  # the judge sees that it has no result
+            if reference:
                 absorb(found, self._of_reference(probe, reference))
                 old = found.get(probe.id, reference)
-        return self._score(probe, name, old, found)
+                found.parity.append(self._parity.diagnosed(name, reference))
+            elif packed := self.settings.compressed.get(name):
+                old = self._of_reference(probe, packed.of).get(probe.id, packed.of)
+        if (baseline := self.settings.baseline) and (against := self.settings.counterpart(name)):
+            found.parity.append(self._parity.diagnosed(name, against, baseline.encoders[against]))
+        result = self._score(probe, name, old, found)
+        if reference and (agreement := self._parity.agreement(name, reference, probe.id)):
+            found.agreements.append(agreement)
+        return result
+
+    @cached_property
+    def _parity(self) -> ParityRuns:
+        return ParityRuns(self.lineup)
 
     def _score(self, probe: Probe, name: str, old: ProbeResult | None, found: Findings) -> ProbeResult:
         probe.measure.check(self.lineup.get(name))
@@ -104,13 +123,15 @@ class Runner:
         result.fitted_queries = len(sheet.asked_photos & self.lineup.get(name).fitted_on)
         result.fix = fix_command(probe, result, self.lineup)
         result.built_in = is_built_in_probe(probe)
-        result.required = self.settings.policy.required_rate(probe.id, result.bar)
+        if name not in self.settings.compressed:
+            result.required = self.settings.policy.required_rate(probe.id, result.bar)
+        if sheet.images and name == self.settings.policy.against:
+            self._parity.keep(name, probe.id, sheet.images)
         found.results.append(result)
         return result
 
     def _in_baseline(self, probe: Probe, name: str) -> ProbeResult | None:
-        baseline = self.settings.baseline
-        against = counterpart(baseline, name, self.settings.blocks.get(name)) if baseline else None
+        baseline, against = self.settings.baseline, self.settings.counterpart(name)
         return baseline.get(probe.id, against) if baseline and against else None
 
     @cached_property
@@ -122,7 +143,8 @@ class Runner:
     def _of_reference(self, probe: Probe, name: str) -> Findings:
         """In another worker or another order, a column that is compared with it may ask before its own turn."""
         if (probe.id, name) not in self._of_references:
-            self._score(probe, name, None, found := Findings())
+            self.lineup.get(name)
+            self._measure(probe, name, found := Findings())
             self._of_references[probe.id, name] = found
         return self._of_references[probe.id, name]
 
@@ -138,8 +160,8 @@ class Runner:
         return result
 
     def is_searched(self, name: str) -> bool:
-        """A block's search would take forward passes of its own, so blocks have none."""
-        return self.settings.search > 0 and name not in self.settings.blocks
+        """A search of a block or of compressed vectors would take forward passes of its own, so they have none."""
+        return self.settings.search > 0 and not self.settings.rests_on(name)
 
     def _replay_command(self, probe: Probe, name: str, grid: Grid) -> str | None:
         settings, method, text = self.settings, probe.measure.replay_name, grid_to_json(grid)
@@ -179,6 +201,8 @@ class Runner:
         )
         shown = {*plan.job.cells, *map(self._references.get, plan.job.cells)}
         encoders = {n: found.encoders.get(n) or self.lineup.info(n) for n in self.lineup.columns if n in shown}
+        if packed := [name for name, info in encoders.items() if info.whole_bytes]:
+            run.notes = [*run.notes, _WHOLE_BYTES.format(listed(packed))]
         return Results.model_validate(dict(found) | {"encoders": encoders, "complete": complete, "run": run})
 
     def judged_cell(self, plan: Plan, found: Findings, probe: str, name: str) -> Results:

@@ -17,6 +17,7 @@ from latent_probes.probe import Probe
 from latent_probes.results.earlier import METRIC_NAMES
 from latent_probes.results.readings import PhotoSet, Reading, TrialValues, Weighted
 from latent_probes.results.records import ClassRate, Findings, ProbeResult
+from latent_probes.runner.image_sets import ImageSet
 from latent_probes.stimuli.rosters import Roster
 
 
@@ -36,6 +37,8 @@ class Sheet:
     roster: Roster | None = None
     #: The marks of the user's photos that asked a question.
     asked_photos: frozenset[str] = frozenset()
+    #: For setting another encoder's vectors beside this one's.
+    images: ImageSet | None = None
     #: What only this way of asking can tell, as fields of `ProbeResult`.
     particulars: dict[str, Any] = field(default_factory=dict)
 

@@ -18,6 +18,7 @@ from latent_probes.probe import FromFiles, Probe
 from latent_probes.results.readings import Reading, TrialValues
 from latent_probes.results.records import Findings, ProbeResult
 from latent_probes.runner.evidence import Evidence
+from latent_probes.runner.image_sets import of_trials
 from latent_probes.runner.lineup import LineUp
 from latent_probes.runner.sheet import Sheet, pooled, recorded_roster, rounded
 from latent_probes.runner.stopping import Stopping, stopping_for
@@ -208,6 +209,7 @@ class TrialRuns:
             trials_to_settle=stopping.trials_to_settle(rates, bar) if interval[0] <= bar <= interval[1] else None,
             controls={key: fmean(controls[key]) for key in sorted(controls)},
             roster=roster,
+            images=of_trials(probe.id, [one.trial for one in answered]),
             asked_photos=frozenset(photo[:MARK_LENGTH] for one in answered for photo in one.photos),
             particulars=particulars,
         )

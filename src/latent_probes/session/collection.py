@@ -170,7 +170,7 @@ class Collector:
         for index, item in zip(places, sorted(names, key=lambda item: order.index(names[item])), strict=True):
             items[index] = item
             if self._in_worker:
-                model = settings.blocks[names[item]].of if names[item] in settings.blocks else names[item]
+                model = settings.rests_on(names[item]) or names[item]
                 item.add_marker(pytest.mark.xdist_group(GROUP_PREFIX + digest(model)[:8]))
 
     def pytest_report_collectionfinish(self) -> list[str]:

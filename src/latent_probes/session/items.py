@@ -29,7 +29,7 @@ def _as_published(claim: Claim, column: Column, settings: Settings) -> bool:
 
 
 def _is_asked(claim: Claim, column: Column, settings: Settings) -> bool:
-    if column.name in settings.blocks:
+    if settings.rests_on(column.name):
         return False
     if _as_published(claim, column, settings) or (claim.model, column.name) == ("clip", "siglip"):
         return True
@@ -102,6 +102,8 @@ def parametrize(metafunc: pytest.Metafunc, session: ProbeSession) -> None:
         columns = [column for column in columns if _is_asked(claim, column, settings)]
     elif fixture != "encoder":
         fixture = None  # one model of the line-up, which needs no parameter
+    if not test.get_closest_marker("probe"):  # compressed columns inform, so nothing is asserted of them
+        columns = [column for column in columns if column.name not in settings.compressed]
     if fixture and not _parametrized_by_hand(test, fixture):
         metafunc.parametrize(fixture, [column.name for column in columns] or [_NOBODY], indirect=True)
     if marker := own_data_marker(test):

@@ -84,7 +84,8 @@ class Outcomes:
             try:
                 yield
             except AssertionError:
-                if not (test.built_in and test.found.searches):
+                informs = test.encoder in self.session.run.settings.compressed and test.found.results
+                if not (informs or (test.built_in and test.found.searches)):
                     raise
             if not test.task.is_done(test.found):
                 wanted = "search()" if test.task.kind == "search" else "measure(), transfer(), invariance() or score()"

@@ -15,7 +15,7 @@ from latent_probes.errors import ProbeError
 from latent_probes.options.declarations import OPTIONS
 from latent_probes.options.given import RawOptions
 from latent_probes.options.settings import settings_from
-from latent_probes.runner.block_columns import add_block_columns
+from latent_probes.runner.added_columns import add_columns
 from latent_probes.runner.runner import Runner
 from latent_probes.session.collection import Collector
 from latent_probes.session.ini import ini_value, require_known_keys
@@ -62,7 +62,7 @@ def session_of(config: pytest.Config) -> ProbeSession:
     try:
         if hasattr(config, "workerinput"):
             session.run = _worker_run(config)
-            add_block_columns(session.run.lineup)
+            add_columns(session.run.lineup)
         else:
             _lead(session)
     except ProbeError as error:
@@ -83,7 +83,7 @@ def _lead(session: ProbeSession) -> None:
     if settings.cifar and not settings.cifar.exists():
         raise ProbeError(f"{settings.cifar} does not exist. Check --probe-cifar and LATENT_PROBES_CIFAR.")
     reporter = Reporter(session)
-    reporter.notes += add_block_columns(session.run.lineup)
+    reporter.notes += add_columns(session.run.lineup)
     config.pluginmanager.register(reporter, REPORTER)
     if config.pluginmanager.has_plugin("dsession"):
         from latent_probes.session.workers import Controller

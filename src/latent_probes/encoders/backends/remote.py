@@ -104,7 +104,9 @@ class ServerBackend:
             remedies = dict.fromkeys([401, 403], f"Set {self._variable} to a token that it accepts.")
             remedies |= {413: "Lower --probe-batch-size.", 429: "Run again when it is less busy."}
             remedy = remedies.get(reply.status, "Check the address, the model's name and the server's log.")
-            raise EncoderError(f"answered {reply.status} ({self._quoted(reply.data.decode(errors='replace'))}). {remedy}")
+            raise EncoderError(
+                f"answered {reply.status} ({self._quoted(reply.data.decode(errors='replace'))}). {remedy}"
+            )
         return reply.data
 
     def _vectors(self, content: bytes, count: int) -> np.ndarray:

@@ -6,9 +6,9 @@ import pickle
 import re
 import zipfile
 import zlib
-from contextlib import suppress
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -91,12 +91,8 @@ def _newer_protocol(file: Path, head: bytes, members: list[str]) -> int | None:
     return head[1] if head[:2] in (b"\x80\x03", b"\x80\x04", b"\x80\x05") and file.suffix != ".safetensors" else None
 
 
-
-
 def _pickled(file: Path, names: Sequence[str]) -> ProbeError:
-    return ProbeError(
-        f"{file} holds a pickled {listed(names, 2)}, and unpickling that could run code. {_SAVE_AGAIN}"
-    )
+    return ProbeError(f"{file} holds a pickled {listed(names, 2)}, and unpickling that could run code. {_SAVE_AGAIN}")
 
 
 def _unpickle(file: Path, names: Sequence[str], mapped: bool) -> Any:

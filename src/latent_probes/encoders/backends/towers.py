@@ -115,7 +115,7 @@ class TowerBackend(TorchBackend):
     def every_readout(self, inputs: Tensors) -> Tensors:
         size = tuple(inputs["pixel_values"].shape[-2:])
         output, projected = self._call(inputs, self._settings(size, len(inputs["pixel_values"]), False))
-        hidden = output.get("encoder_last_hidden_state", output.get("last_hidden_state"))
+        hidden = output["encoder_last_hidden_state" if "encoder_last_hidden_state" in output else "last_hidden_state"]
         grid = self.grid_of(hidden, size)
         found = self._vectors(output, projected, hidden, grid)
         if hidden.ndim == 3:

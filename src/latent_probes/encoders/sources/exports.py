@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -139,7 +139,7 @@ def _open(spec: Spec, opening: Opening, family: str, files: list[Path]) -> Encod
     libraries = _PREPROCESSORS + _RUNTIMES * (family == "onnx")
     source = ModelFiles(spec, family, libraries, build, home or Path(), configs, files, facts=facts)
     export = open_checkpoint(source, opening)
-    return _OnABase(export, lambda: opening.base(given)) if (given := spec.base) else export
+    return _OnABase(export, partial(opening.base, spec.base)) if spec.base else export
 
 
 def _open_onnx(spec: Spec, opening: Opening) -> Encoder:

@@ -10,7 +10,6 @@ from latent_probes.encoders.base import Encoder
 from latent_probes.encoders.cache import Cache
 from latent_probes.encoders.cached import CachedEncoder
 from latent_probes.encoders.engine import Engine
-from latent_probes.encoders.model_files import need
 from latent_probes.encoders.opening import Opening
 from latent_probes.encoders.registry import Source
 from latent_probes.encoders.spec import Spec
@@ -36,7 +35,6 @@ def _column_name(target: str) -> str:
 
 
 def _open(spec: Spec, opening: Opening) -> Encoder:
-    need("urllib3", spec)
     from latent_probes.encoders.backends.remote import ServerBackend
 
     url, _, model = f"{spec.kind}:{spec.target}".partition("#")
