@@ -39,7 +39,7 @@ def _over_anchors(old: EncoderInfo, new: EncoderInfo) -> dict[str, object]:
 
 
 def _swapped_channels(old: EncoderInfo, new: EncoderInfo) -> dict[str, object]:
-    """The one fault that stored vectors show by themselves, for results that are compared after their runs."""
+    """The one fault that stored vectors show by themselves, even in results that are compared later."""
     before, after = shared_anchors(old, new)
     if before.shape != after.shape or len(before) <= max(_TWINS):
         return {}
@@ -52,7 +52,7 @@ def _swapped_channels(old: EncoderInfo, new: EncoderInfo) -> dict[str, object]:
 def parity(found: Findings, name: str, against: str, old: EncoderInfo, in_run: bool) -> Parity:
     """`found` has what the run measured, which counts only if it was set against this very encoder."""
     new, anchors = found.encoders[name], anchors_digest(old)
-    diagnosed = [row for row in found.parity if row.encoder == name]
+    diagnosed = [row for row in found.parity if row.encoder == name and row.cause]
     diagnosed = [row for row in diagnosed if (row.against == against if in_run else row.against_anchors == anchors)]
     parts = [part for part in found.agreements if in_run and (part.encoder, part.against) == (name, against)]
     fault = (
