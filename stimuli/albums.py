@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 from natsort import natsorted
 
 from latent_probes.errors import DataError, listed
+from latent_probes.stimuli.doubts import class_notes
 from latent_probes.stimuli.entries import Album, Entry, Layout
 from latent_probes.stimuli.folder_albums import folder_album
 from latent_probes.stimuli.folder_notes import shard_notes
@@ -55,10 +56,11 @@ def read_album(source: PhotoSource, columns: Sequence[str] = (), layout: Layout 
     if not album.entries:
         raise DataError(" ".join([f"{album.name} holds no images.", _WHAT_TO_GIVE, *album.notes]))
     if album.labelled and len({entry.label for entry in album.entries}) < 2:
-        cause = f"{album.name} has 1 class(es), {album.entries[0].label!r}, and 2 are needed."
+        cause = f"{album.name} has 1 class, {album.entries[0].label!r}, and 2 are needed."
         raise DataError(" ".join([cause, "Give each its own folder or label.", *album.notes]))
     check_headers([entry.photo.path for entry in album.entries if isinstance(entry.photo, Photo)])
-    return replace(album, notes=[_summary(album), *album.notes])
+    labels = {entry.key: entry.label for entry in album.entries}
+    return replace(album, notes=[_summary(album), *class_notes([*labels.values()]), *album.notes])
 
 
 def _summary(album: Album) -> str:

@@ -12,6 +12,7 @@ from pathlib import Path
 from latent_probes.errors import DataError, listed
 from latent_probes.stimuli.entries import Album, Entry, Layout
 from latent_probes.stimuli.folder_notes import (
+    masks_notes,
     nesting_notes,
     other_tables_notes,
     passed_over_notes,
@@ -34,7 +35,7 @@ def folder_album(root: Path, columns: Sequence[str], layout: Layout) -> Album:
     tops = subfolders(root)
     if layout.classes == "leaf" and len(tops) == 1 and len(split_folders(inner := subfolders(tops[0]))) > 1:
         tops = inner  # an unpacked archive has one folder around its splits
-    splits = split_folders(tops)
+    splits = split_folders(tops, by_leaf=layout.classes == "leaf")
     found = walked(root, without=set(tops) - set(splits) if splits else ())
     images = [file for file in found.files if has_image_suffix(file.name)]
     asked = bool(columns or layout.column or layout.image_root)
@@ -58,7 +59,8 @@ def folder_album(root: Path, columns: Sequence[str], layout: Layout) -> Album:
     passed = [file for file in found.passed_over + found.files if file not in used]
     notes += album.notes + passed_over_notes([file for file in passed if not has_image_suffix(file.name)])
     notes += other_tables_notes([file for file in possible_tables(passed, images) if file not in unused])
-    notes += [] if album.groups_from else versions_notes([file for file in images if file in used])
+    photos = [file for file in images if file in used]
+    notes += masks_notes(root, photos) + ([] if album.groups_from else versions_notes(photos))
     return replace(album, notes=notes, passed_over=passed)
 
 
@@ -165,7 +167,8 @@ def _from_names(root: Path, tops: list[Path], splits: list[Path], found: Content
         remedies = nesting_notes(folders, in_class, classes) + other_tables_notes(
             possible_tables(found.passed_over, found.files)
         )
-        raise DataError(" ".join([f"The class folder {empty[0]} holds no images. Add some or remove it.", *remedies]))
+        cause = f"The class folder {empty[0]} holds no images. Give a folder of class folders alone, or a table."
+        raise DataError(" ".join([cause, *remedies]))
     places = sorted(folders)
     labels = [parts[-1] if class_tops else "" for parts in places]
     entries, numbers = [], Counter[tuple[str, str]]()

@@ -10,9 +10,11 @@ from pathlib import Path
 
 from latent_probes.errors import listed
 from latent_probes.stimuli.folders import EDITS, TABLES, TEXTS, VIDEOS
+from latent_probes.stimuli.splits import kind_of
 
 #: Of a folder's text files, this many are looked into, each as far as this many bytes.
 _MOST_TEXTS, _START = 50, 2**16
+_NOT_PHOTOS = {"masks", "segmentations", "annotations", "labels", "thumbnails", "thumbs"}
 
 
 def nesting_notes(folders: Mapping[tuple[str, ...], Sequence[Path]], depth: int, classes: str | None) -> list[str]:
@@ -20,7 +22,7 @@ def nesting_notes(folders: Mapping[tuple[str, ...], Sequence[Path]], depth: int,
     if classes == "leaf":
         places = defaultdict(set)
         for parts in folders:
-            places[parts[-1]].add(parts[depth - 1 :])
+            places[parts[-1]].add(tuple(part for part in parts[depth - 1 :] if not kind_of(part)))
         if repeated := sorted(name for name, paths in places.items() if len(paths) > 1):
             return [
                 f"Leaf folders of one name are one class, wherever they lie: {listed(map(repr, repeated))}. "
@@ -89,9 +91,19 @@ def shard_notes(files: Sequence[Path]) -> list[str]:
     return notes
 
 
+def masks_notes(root: Path, images: Sequence[Path]) -> list[str]:
+    folders = {file.parent for file in images} - {root}
+    names = sorted({folder.name for folder in folders if folder.name.lower() in _NOT_PHOTOS})
+    note = f"The images in folders named {listed(names)} are read as photos. If they are not, move them away."
+    return [note] if names else []
+
+
 def versions_notes(images: Sequence[Path]) -> list[str]:
-    """A phone exports IMG_0001.HEIC with IMG_0001.JPG, and an edited one as IMG_E0001 or IMG_0001-edited."""
-    shots = {re.sub(r"(?<=IMG_)E(?=\d)|(-edited)?\.\w+$", "", str(file)) for file in images}
+    """A phone exports IMG_0001.HEIC with IMG_0001.JPG, and an edited one as IMG_E0001 or IMG_0001-edited.
+
+    An export that augments its photos gives each version the original's name and a hash.
+    """
+    shots = {re.sub(r"(?<=IMG_)E(?=\d)|(-edited|\.\w+\.[0-9a-f]{32})?\.\w+$", "", str(file)) for file in images}
     if len(shots) == len(images):
         return []
     return [

@@ -20,7 +20,7 @@ PARQUET = {".parquet", ".pq"}
 TABLES = {".csv", ".tsv", ".jsonl", ".ndjson", ".xlsx", *PARQUET}
 #: These may list photos, or be about anything else.
 TEXTS = {".txt", ".json", ".xml", ".yaml", ".yml"}
-_NO_PHOTOS = {*VIDEOS, *EDITS, *TABLES, *TEXTS, ".md", ".html"}
+_NO_PHOTOS = {*VIDEOS, *EDITS, *TABLES, *TEXTS, ".md", ".html", ".m4a", ".mp3", ".wav"}
 #: Up to this many files all have their headers checked. Of a larger set, only the sample is opened.
 CHECK_ALL_UP_TO = 1000
 
@@ -31,7 +31,7 @@ class Contents:
 
     folders: list[Path] = field(default_factory=list)
     files: list[Path] = field(default_factory=list)
-    #: Videos, edit files, tables and text.
+    #: Videos, sound, edit files, tables and text.
     passed_over: list[Path] = field(default_factory=list)
 
 

@@ -21,11 +21,16 @@ def inventory(album: Album, *, size: int, seed: int) -> list[str]:
     gallery = sample(album)
     lines = [
         *gallery.notes,
-        f"A run would have {len(gallery.queries):,} queries search {len(gallery.photos):,} photos.",
+        f"A run would use {len(gallery.queries):,} queries and a gallery of {len(gallery.photos):,}.",
     ]
     if album.labelled:
         sizes = sorted(Counter(entry.label for entry in photos).items(), key=lambda pair: pair[::-1])
         lines.append(f"Smallest classes: {', '.join(f'{label!r} ({count:,})' for label, count in sizes[:5])}.")
+    else:
+        lines.append(
+            "Without labels, a run needs --probe-changes or --probe-twins. To give labels, put each class in its own "
+            "folder, or list the photos in a table with the columns path and label."
+        )
     lines += _copies(album, photos)
     return lines + _list("Files passed over", [str(file) for file in album.passed_over])
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from latent_probes.errors import DataError
 from latent_probes.stimuli.roles import Roles
 from latent_probes.stimuli.splits import BOTH_SIDES, NEITHER_SIDE, kind_of, other_side
@@ -20,9 +22,13 @@ def splits_of(table: Table, roles: Roles) -> list[str]:
     return [_SIDES[bool(query), bool(gallery)] for query, gallery in pairs]
 
 
+def is_true_or_false(cells: Iterable[str]) -> bool:
+    return all(meaning(cell) in _TRUTH for cell in set(cells))
+
+
 def _named(table: Table, heading: str) -> list[str]:
     cells = table.column(heading, blanks=True)
-    if (kind := kind_of(heading)) and all(meaning(cell) in _TRUTH for cell in set(cells)):  # such as is_valid
+    if (kind := kind_of(heading)) and is_true_or_false(cells):  # such as is_valid
         return [kind if flag else other_side(kind) for flag in _flags(table, heading)]
     names = table.names(heading)
     return [names.get(cell, cell) for cell in cells]

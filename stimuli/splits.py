@@ -10,7 +10,7 @@ from pathlib import Path
 
 from latent_probes.errors import listed
 from latent_probes.stimuli.entries import Album, Entry
-from latent_probes.stimuli.folders import subfolders
+from latent_probes.stimuli.folders import subfolders, walked
 
 #: The split of photos that search each other, where no photo is only a query or only in the gallery.
 BOTH_SIDES = "query and gallery"
@@ -34,14 +34,16 @@ def kind_of(split: str) -> str | None:
     return next((kind for kind in ("query", "gallery", "train", "val", "test") if kind in kinds), None)
 
 
-def split_folders(folders: Sequence[Path]) -> list[Path]:
+def split_folders(folders: Sequence[Path], *, by_leaf: bool = False) -> list[Path]:
     """Those that are splits. A class may be called `train` too, so one such name among others is not enough."""
     named = [folder for folder in folders if kind_of(folder.name)]
     if len(folders) > 1 and len({kind_of(folder.name) for folder in named}) < 2:
         return []
-    inner = Counter(subfolder.name for folder in named for subfolder in subfolders(folder))
-    share_classes = any(count > 1 for count in inner.values())
-    return named if len(named) == len(folders) or share_classes else []
+    if len(named) == len(folders):
+        return named
+    classes = (walked(folder).folders[1:] if by_leaf else subfolders(folder) for folder in named)
+    holders = Counter(name for inner in classes for name in {folder.name for folder in inner})
+    return named if any(count > 1 for count in holders.values()) else []
 
 
 def other_side(kind: str) -> str:
@@ -100,7 +102,8 @@ def search_sides(album: Album) -> tuple[list[Entry], list[Entry], list[str]]:
     pool = [entry for entry in album.entries if entry.split in searched]
     shared = {entry.label for entry in queries} & {entry.label for entry in pool}
     if not shared and "query" not in map(kind_of, asking):
-        return [], queries, [f"{listed(asking)} shares no class with {listed(searched)}, so it searches itself."]
+        note = f"The photos of {listed(asking)} share no class with {listed(searched)}, so they search each other."
+        return [], queries, [note]
     notes = [f"The queries are from {listed(asking)}, and the gallery from {listed(searched)}."]
     goes_without_saying = (asking, searched) == (["query"], ["gallery"])
     return queries, pool, ([] if goes_without_saying else notes) + _left_out_notes(album, asking + searched)

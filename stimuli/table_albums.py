@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import os
-import re
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import astuple, replace
 from pathlib import Path
 
 from latent_probes.errors import DataError, listed
+from latent_probes.stimuli.doubts import unused_split_notes, value_notes
 from latent_probes.stimuli.entries import Album, Entry, Layout
 from latent_probes.stimuli.images import Photo, Picture
 from latent_probes.stimuli.listed_files import FileFinder
@@ -17,10 +16,7 @@ from latent_probes.stimuli.photo_rows import as_picture, path_in
 from latent_probes.stimuli.roles import PATH_HEADINGS, Roles, named_heading
 from latent_probes.stimuli.split_columns import splits_of
 from latent_probes.stimuli.splits import BOTH_SIDES, class_folder, kind_of, other_side
-from latent_probes.stimuli.tables import MISSING, Table, folded, heading_key, meaning, one_spelling
-
-#: These may stand for a missing value, but may as well be a name, and so are kept.
-_DOUBTFUL = {"none", "unknown", "missing", "?", "-", "--", ".", "-1", *map(folded, MISSING)}
+from latent_probes.stimuli.tables import MISSING, Table, heading_key, meaning, one_spelling
 
 
 def table_album(tables: Sequence[Table], columns: Sequence[str], layout: Layout, root: Path | None = None) -> Album:
@@ -53,7 +49,10 @@ class _Reader:
         count = len(table.rows)
         others = [heading for heading in table.header if heading_key(heading) and heading != roles.path]
         wanted = {column: named_heading(table, column, "--probe-by", others) for column in self._columns}
-        self._unused |= dict.fromkeys(h for h in others if h not in (*astuple(roles), *wanted.values()))
+        unused = [heading for heading in others if heading not in (*astuple(roles), *wanted.values())]
+        self._unused |= dict.fromkeys(unused)
+        if not (roles.split or roles.is_query or roles.is_gallery or table.split):
+            self._notes |= dict.fromkeys(unused_split_notes(table, unused))
         for column, heading in wanted.items():
             self._values[column] += table.column(heading)
         if roles.label:
@@ -114,10 +113,9 @@ class _Reader:
             notes.append(
                 f"{len(alone):,} photo(s) whose group is missing (NA) are each a group of their own: {listed(alone)}."
             )
-        notes += _doubts("class", (cells[index] for index in kept))
-        notes += _doubts("group", (self._groups[index] for index in kept if self._groups[index] not in MISSING))
+        notes += value_notes("group", (self._groups[index] for index in kept if self._groups[index] not in MISSING))
         for column, values in self._values.items():
-            notes += _doubts(f"value of {column}", (values[index] for index in kept))
+            notes += value_notes(f"value of {column}", (values[index] for index in kept))
         if self._found_below:
             notes.append(f"The files of {self._found_below:,} id(s) were found in subfolders.")
         if self._unused:
@@ -156,17 +154,3 @@ class _Reader:
             for one in [replace(entry, split=side) for side in ("query", "gallery")] if twice else [entry]:
                 entries.setdefault((key, one.split), one)
         return list(entries.values())
-
-
-def _doubts(kind: str, cells: Iterable[str]) -> list[str]:
-    counts = Counter(one_spelling(list(cells)))
-    notes = [
-        f"{cell!r} is read as one {kind}, with {count:,} photo(s). If it marks a missing value, remove those rows."
-        for cell, count in counts.items()
-        if meaning(cell) in _DOUBTFUL
-    ]
-    if several := next((cell for cell in counts if re.fullmatch(r"\[.+[, ].+\]", cell)), None):
-        notes.append(
-            f"A list such as {several[:60]} is read as one {kind}: two photos share it only if all of it agrees."
-        )
-    return notes

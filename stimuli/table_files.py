@@ -28,6 +28,8 @@ def read_table(path: Path, headers: Sequence[Headings], *, numbered: bool = Fals
     Failing that it is the first line, unless that names an image or the user has `numbered` the columns.
     """
     suffix = path.suffix.lower()
+    if suffix in (".xlsx", ".xls", ".ods"):
+        raise DataError(f"{path} is a spreadsheet, which is not read. Save it as CSV.")
     if suffix in PARQUET:
         table = read_parquet(path)
     elif suffix in (".jsonl", ".ndjson", ".json"):

@@ -327,3 +327,45 @@ def test_a_run_says_it_once_before_its_tests_and_in_its_report(project, workers)
     output = project.run(*given, *workers).expect(0).output
     assert output.partition("[100%]")[0].count(line := "Read 18 photos in 3 classes") == 1
     assert line in project.report_text() and "secret" not in project.report_text()
+
+
+@pytest.mark.parametrize(
+    ("place", "phrase"),
+    [
+        (lambda n: f"{['box_train', 'query', 'extra'][n % 3]}/{n}.png", "'box_train', 'query' are named like splits"),
+        (lambda n: f"{LABELS[n]}/{'masks' if n % 2 else 'images'}/{n}.png", "folders named masks"),
+        (lambda n: f"{n % 3 - 1}/{n}.png", "'-1' is read as one class, with 4"),
+        (lambda n: f"{LABELS[n]}/{n // 6}_jpg.rf.{n:032x}.png", "6 photo(s) are named like an edit"),
+    ],
+)
+def test_folders_that_may_not_be_classes_of_separate_photos_are_remarked_on(tmp_path, place, phrase):
+    assert phrase in said(read(save(tmp_path / "odd", place)))
+    assert len(read(save(tmp_path / "plain", lambda n: f"{['train', 'bus', 'car'][n % 3]}/{n}.png")).notes) == 1
+
+
+def test_splits_that_each_have_a_folder_around_them_are_found_by_leaf(tmp_path):
+    save(tmp_path, lambda n: f"seg_{split(n)}/seg_{split(n)}/{LABELS[n]}/{n}.png")
+    album = read(save(tmp_path, "new/new/{}.png".format, [50]), classes="leaf")
+    assert by_number(album.entries) == LABELS and sides(album) == SPLIT and "one name" not in said(album)
+
+
+@pytest.mark.parametrize(("heading", "cell"), [("subset", split), ("is_train", lambda n: int(n > 2))])
+def test_a_split_under_another_heading_is_named_and_can_be_used(tmp_path, heading, cell):
+    rows = [f"path,label,flag,{heading}", *(f"{n}.png,{LABELS[n]},{n % 2},{cell(n)}" for n in LABELS)]
+    file = write(save(tmp_path, "{}.png".format) / "t.csv", rows)
+    assert f"{heading!r} looks like a split" in said(read(file))
+    album = read(file, column={"split": heading})
+    assert sides(album) == SPLIT and "looks like" not in said(album)
+
+
+@pytest.mark.parametrize(
+    ("labels", "phrase"),
+    [
+        (["rust", "scab", "rust|scab"], "'rust|scab' looks like a list"),
+        (["7.31087E+12", "7.31088E+12", "5"], "a spreadsheet has rounded"),
+        (["dog", "hot dog", "1E5"], None),
+    ],
+)
+def test_labels_that_are_lists_or_rounded_numbers_are_remarked_on(labels, phrase):
+    album = read([(numbered.photo(n), labels[n % 3]) for n in LABELS])
+    assert phrase in said(album) if phrase else len(album.notes) == 1
