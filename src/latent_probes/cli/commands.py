@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shutil
+import textwrap
 from argparse import Namespace
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
@@ -76,7 +77,10 @@ def list_command(_: Namespace) -> int:
         "Line-up": line_up | {"var": "k-means stand-in, not a trained VAR"},
     }
     for title, rows in sections.items():
-        _show([title, *(f"  {name:<21}{text}" for name, text in rows.items())])
+        print(title)
+        for name, text in rows.items():
+            lines = textwrap.wrap(text, max(_width() - 23, 20), break_long_words=False, break_on_hyphens=False)
+            print(f"  {name:<20}", f"\n{'':23}".join(lines))
     return 0
 
 
@@ -84,7 +88,8 @@ def photos_command(arguments: Namespace) -> int:
     given = _project_options(arguments)
     layout = Layout(*map(given.value, ("column", "image_root", "classes")))
     album = read_album(arguments.path.expanduser(), given.value("by"), layout)
-    _show(inventory(album, size=given.value("gallery"), seed=given.value("seed")))
+    for line in inventory(album, size=given.value("gallery"), seed=given.value("seed")):
+        _show([line] if line.startswith(" ") else terminal.wrapped([line], _width()))  # a file's path stays whole
     return 0
 
 
@@ -117,10 +122,11 @@ def accept_command(arguments: Namespace) -> int:
             accepted.notes.extend(got_worse(read_file(target), accepted.baseline))
     write_results(accepted.baseline, target)
     taken = {r.probe for r in results.results if not arguments.only or r.probe in arguments.only}
-    _show([f"{'Updated' if old else 'Wrote'} {target}: {listed(sorted(taken), 24)}.", *accepted.notes])
+    lines = [f"{'Updated' if old else 'Wrote'} {target}: {listed(sorted(taken), 24)}.", *accepted.notes]
     others = [name for name in accepted.baseline.encoders if name not in results.encoders]
     if kept := sorted({result.probe for result in accepted.baseline.results} - taken) + others:
-        print(f"Kept as they were: {listed(kept, 24)}.")
+        lines.append(f"Kept as they were: {listed(kept, 24)}.")
+    _show(terminal.wrapped(lines, _width()))
     return 0
 
 
@@ -148,10 +154,10 @@ def rank_command(arguments: Namespace) -> int:
 def replay_command(arguments: Namespace) -> int:
     measures = {probe.measure.replay_name: probe.measure for probe in built_in_probes().values()}
     if arguments.method not in measures:
-        raise ProbeError(f"replay asks by {listed(sorted(filter(None, measures)))}, not by {arguments.method!r}.")
+        raise ProbeError(f"METHOD is one of {listed(sorted(filter(None, measures)))}, not {arguments.method!r}.")
     grid = grid_from_json(arguments.grid)
     if not arguments.probe_model:
-        raise ProbeError("replay needs the model to ask. Give --probe-model SPEC.")
+        raise ProbeError("replay needs a model. Give --probe-model SPEC.")
     given, still_fails = _project_options(arguments).with_ini_only("cache", "cache_limit", "device"), False
     with closing(Runner(settings_from(given))) as runner:
         for name in runner.lineup.columns:
