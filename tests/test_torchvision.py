@@ -1,4 +1,4 @@
-"""timm and open_clip against their own outputs."""
+"""timm and open_clip against their own outputs, and torchvision's data sets."""
 
 import json
 import re
@@ -10,13 +10,15 @@ import transformers as tf
 
 from latent_probes import ProbeError, evaluate, load
 from latent_probes.errors import NotApplicableError
-from support import tiny
+from latent_probes.stimuli.albums import read_album
+from support import numbered, tiny
 from support.hub import hub  # noqa: F401
 from support.running import in_memory, stays_on_meta
 from support.tiny import prefixed
 
 timm = pytest.importorskip("timm", reason="run by tox -e torchvision")
 open_clip = pytest.importorskip("open_clip", reason="run by tox -e torchvision")
+torchvision = pytest.importorskip("torchvision", reason="run by tox -e torchvision")
 
 pytestmark = pytest.mark.torchvision
 
@@ -284,3 +286,25 @@ def test_torchvision_does_not_change_transformers_preprocessing(tmp_path, images
 def test_a_mistyped_name(spec, phrase):
     with pytest.raises(ProbeError, match=phrase):
         load(spec)
+
+
+def labels_by_number(dataset):
+    return {entry.photo.draw().getpixel((0, 0))[1]: entry.label for entry in read_album(dataset).entries}
+
+
+def test_a_torchvision_data_set_gives_its_class_names_and_the_score_of_its_folder(tmp_path):
+    labels = {number: ["owl", "cat", "dog"][number % 3] for number in range(30)}
+    for number, label in labels.items():
+        (tmp_path / label).mkdir(exist_ok=True)
+        numbered.photo(number).save(tmp_path / label / f"{number:02}.png")
+    dataset = torchvision.datasets.ImageFolder(tmp_path)
+    assert labels_by_number(dataset) == labels
+    some = torch.utils.data.Subset(dataset, [29, 0, 11, 1])
+    assert labels_by_number(some) == {27: "owl", 1: "cat", 5: "dog", 4: "cat"}
+    runs = [evaluate("pixels", probes=["photos.retrieval"], photos=given) for given in (dataset, tmp_path)]
+    assert runs[0].metrics() == pytest.approx(runs[1].metrics())
+
+    turned = torchvision.datasets.ImageFolder(tmp_path, target_transform=lambda target: 2 - target)
+    assert labels_by_number(turned) == {n: {"cat": "2", "dog": "1", "owl": "0"}[label] for n, label in labels.items()}
+    with pytest.raises(ProbeError, match="without the model's preprocessing"):
+        labels_by_number(torchvision.datasets.ImageFolder(tmp_path, torchvision.transforms.ToTensor()))
