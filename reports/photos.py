@@ -128,7 +128,7 @@ def terminal_lines(results: Results) -> list[str]:
         if losses := [pair for pair in with_loss(results, False) if pair[0].encoder == name]:
             each = "; ".join(f"{result.probe} {loss_line(loss)}" for result, loss in losses)
             lines.append(
-                f"Loss of {losses[0][0].figures[0].label} against the clean query, for {results.label(name)}: {each}."
+                f"Loss of {losses[0][0].figures[0].label} from changing the queries, for {results.label(name)}: {each}."
             )
     return lines + ease_lines(results) + results.data_notes
 

@@ -60,7 +60,7 @@ def cut_episodes(album: Album, *, count: int, seed: int) -> Episodes:
     if deck.lonely:
         notes.append(f"Left out, with only one photo or one group: {listed(map(repr, deck.lonely))}.")
     if deck.copies:
-        notes.append(f"{deck.copies} copies of other photos were met, and count once.")
+        notes.append(f"{deck.copies} copies of other photos were found, and count once.")
     if run_out and 2 * len(run_out) <= len(deck.classes):
         notes.append(f"These classes ran out of photos first: {listed(map(repr, run_out))}.")
     return Episodes(episodes, notes)

@@ -81,7 +81,7 @@ class Gallery:
         confounder = Confounder(self.key, *([entry.values[column] for entry in side] for side in self._sides))
         candidates = confounder.candidates()
         if len({entry.values[column] for entry in self.queries + self.photos}) < 2:
-            raise DataError(f"--probe-by {column} tells nothing: every photo has the same {column}. Choose another.")
+            raise DataError(f"--probe-by {column} has nothing to compare: every photo has the same {column}.")
         if not candidates[:, 0].any():
             cause = f"the label determines {column}: no query has a photo of its label and another {column} to find"
         elif not candidates.all(axis=1).any():
@@ -127,7 +127,7 @@ class _Sampling:
         return [replace(entry, group=self._root(entry.group)) for entry in entries]
 
     def notes(self) -> list[str]:
-        notes = [f"{len(self.copies)} copies of other photos were met, and count once."] if self.copies else []
+        notes = [f"{len(self.copies)} copies of other photos were found, and count once."] if self.copies else []
         if clashes := [f"{copy.row} and {kept.row}" for copy, kept in self.copies if copy.label != kept.label]:
             notes.append(f"The same photo has two labels, of which the second is used: {listed(clashes)}.")
         return notes
@@ -226,7 +226,7 @@ def _answerable(gallery: Gallery) -> Gallery:
     notes = []
     if unable:
         classes = f" (of {listed(map(repr, sorted({query.label for query in unable})))})" if gallery.labelled else ""
-        notes.append(f"{len(unable)} photo(s){classes} are not queries, having nothing to find outside their group.")
+        notes.append(f"{len(unable)} photo(s){classes} are not queries: they lack a match or a wrong answer.")
     return replace(gallery, queries=kept, notes=gallery.notes + notes)
 
 

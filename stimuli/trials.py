@@ -45,9 +45,11 @@ def as_stimulus(thing: StimulusLike) -> Stimulus:
 
 @dataclass(frozen=True, init=False)
 class Grid:
-    """Two rows, one for each carrier, with one column for each value of the attribute.
+    """Two rows, one for each subject, with one column for each value of the attribute.
 
-    Grid([[yellow_circle, blue_circle], [yellow_square, blue_square]])
+    For example:
+
+        Grid([[yellow_circle, blue_circle], [yellow_square, blue_square]])
     """
 
     rows: tuple[tuple[Stimulus, ...], ...]

@@ -66,7 +66,7 @@ def test_a_figure_that_the_baseline_has_cannot_be_dropped_in_silence():
         (lambda last: [Figure("a", "a", [1, 0])], "one for each of the 50 queries"),
         (lambda last: [Figure("a", "a", last > 0, 0 * last)], "not all of them 0"),
         (lambda last: [Figure("a", "a", last > 0, direction="lower")], "higher must be better"),
-        (lambda last: [Figure("a", "a", last > 0)] * 2, "names of their own"),
+        (lambda last: [Figure("a", "a", last > 0)] * 2, "need different names"),
         (lambda last: [Figure("a b", "a", last > 0)], "one word"),
         (lambda last: [], "must return Answers"),
     ],

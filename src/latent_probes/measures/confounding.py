@@ -49,7 +49,7 @@ class Robustness(GalleryMeasure):
                 chance, lambda pixels: neighbourhoods(pixels.queries[None], pixels.photos, confounder).index
             ),
             facts={"k": near.k, "support": support},
-            detail=f"over the {near.k} nearest, which tell something for {support:.0%} of the queries",
+            detail=f"over the {near.k} nearest photos, where {support:.0%} of the queries have one that counts",
             sliced_by=(),
         )
 

@@ -84,4 +84,4 @@ def require_distinct(figures: Sequence[Figure], taken: Sequence[str] = ()) -> No
         raise ProbeError("A measure's figures are a list of Figure(name, label, values).")
     names = [*taken, *(figure.name for figure in figures)]
     if len(set(names)) < len(names) or "score" in names[1:]:
-        raise ProbeError(f"A measure's figures need names of their own, and 'score' is the first's. These are {names}.")
+        raise ProbeError(f"Figures need different names, and only the first may be 'score'. These are {names}.")

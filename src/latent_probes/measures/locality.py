@@ -43,7 +43,7 @@ class Confinement(Measure):
         for first in (0, len(trial.rows[0])):
             where = object_regions(encoder, trial.stimuli[first], *patches.shape[1:3])
             if not where.background.any():
-                raise NotApplicableError("its patch grid is too coarse to have any pure background")
+                raise NotApplicableError("its patches are so large that all of them touch the object")
             values = heat.change(patches[first], patches[first + 1])
             means = heat.mean_heat(values / (values.max() or 1), where)
             rows.append((margin(2 * means.background, means.interior), first, means, values))

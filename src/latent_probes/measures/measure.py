@@ -44,6 +44,8 @@ class Scored:
 
 
 class Measure(ABC):
+    """The base class of a measure that scores one trial at a time. Implement `score`."""
+
     #: What the score's whole interval must clear to pass.
     bar: ClassVar[float] = BAR
     #: The names of its figures, where they are known beforehand, so that a misspelt tolerance is refused at once.
@@ -57,7 +59,7 @@ class Measure(ABC):
         """Raise `NotApplicableError` if the encoder lacks what this needs, before any image is embedded."""
 
     def as_trial(self, drawn: Any) -> Trial:
-        """The trial that a probe's own function meant by what it returned."""
+        """Check what a probe's trial function returned, and convert it to a trial."""
         if isinstance(drawn, Grid):
             return drawn
         rows = list(drawn) if isinstance(drawn, Iterable) else []
@@ -66,10 +68,11 @@ class Measure(ABC):
         return Grid(rows)
 
     @abstractmethod
-    def score(self, encoder: Encoder, trial: Any, images: Images) -> Scored: ...
+    def score(self, encoder: Encoder, trial: Any, images: Images) -> Scored:
+        """Score one trial, given its images. A positive margin is a right answer."""
 
     def controls(self, trial: Trial, images: Images) -> dict[str, float]:
-        """The rates that need no model."""
+        """Scores that need no model, such as that of raw pixels."""
         return {"pixels": self.score(Pixels(), trial, images).rate}
 
     def lesson(self, vectors: Array) -> Lesson:

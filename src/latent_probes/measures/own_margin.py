@@ -15,7 +15,7 @@ from latent_probes.stimuli.trials import Episode, Grid, Trial, as_stimulus
 
 
 class Margin(Measure):
-    """A trial is a list of images. `margin` takes their vectors to -1 to 1, positive for a hit."""
+    """A trial is a list of images. `margin` maps their vectors to a number from -1 to 1, positive for a hit."""
 
     def __init__(self, margin: Callable[[Array], float]) -> None:
         self.margin = margin

@@ -26,7 +26,7 @@ from latent_probes.stimuli.galleries import Gallery
 
 @dataclass(frozen=True)
 class Searcher:
-    """One encoder at one gallery."""
+    """One encoder and one gallery, with the vectors of its queries and photos."""
 
     encoder: Encoder
     gallery: Gallery
@@ -39,7 +39,7 @@ class Searcher:
         return self.store.of(self.encoder, self.gallery)
 
     def places(self) -> Iterator[Array]:
-        """For each query, the places of its right answers in its order of the gallery, from 1."""
+        """For each query, the ranks of its right answers, counted from 1."""
         return places_of_right(self.vectors.queries[None], self.vectors.photos, self.gallery.key)
 
     def controls(self, chance: float, score: Callable[[Vectors], float]) -> dict[str, float]:
@@ -101,7 +101,7 @@ def every_photo(gallery: Gallery, vectors: Vectors) -> tuple[list[Entry], Array]
 
 
 class GalleryMeasure(Measure):
-    """Asks all the queries at once, since each is set against the whole gallery."""
+    """The base class of a measure that searches the whole gallery. Implement `answer`."""
 
     #: What is done to each query first.
     change: Change | None = None
@@ -119,11 +119,11 @@ class GalleryMeasure(Measure):
             )
 
     def notes(self, gallery: Gallery) -> list[str]:
-        """What the user should know of how their photos fit this question."""
+        """Warnings for the user about how well their photos suit this measure."""
         return []
 
     def terms(self, gallery: Gallery, entry: Entry) -> list[object]:
-        """What else about a photo the answers depend on, so that a baseline made otherwise is refused."""
+        """Anything else about a photo that the answers depend on. A baseline in which it differs is refused."""
         return []
 
     def gallery_lesson(self, gallery: Gallery, vectors: Vectors) -> Lesson:
@@ -135,7 +135,8 @@ class GalleryMeasure(Measure):
         return type(self).gallery_lesson is not GalleryMeasure.gallery_lesson
 
     @abstractmethod
-    def answer(self, searcher: Searcher) -> Answers: ...
+    def answer(self, searcher: Searcher) -> Answers:
+        """Search with one encoder, and return figures that each have a value for every query."""
 
     def score(self, encoder: Encoder, trial: Any, images: Images) -> Scored:
         raise ProbeError(f"{type(self).__name__} searches a whole gallery. Give its probe trial=FromGallery().")

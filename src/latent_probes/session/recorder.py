@@ -65,7 +65,7 @@ class Recorder:
 
     def _check(self, encoder: Encoder) -> None:
         if self._run.lineup.name_of(encoder) != self._task.encoder:
-            raise ProbeError(f"{self._item.name} must pass its own encoder fixture, since that names the column.")
+            raise ProbeError(f"{self._item.name} must measure its encoder fixture, not another encoder.")
 
     def _inline(self, encoder: Encoder, trials: Trials, measure: Measure, search: Any) -> ProbeResult:
         question = (inspect.getdoc(self._item.obj) or "").partition("\n")[0]
@@ -76,7 +76,7 @@ class Recorder:
         self._check(encoder)
         found, name = self._test.found, self._task.encoder
         if found.results or self._task.kind != "probe":
-            raise ProbeError(f"{self._item.name} can fill one row, and none if it is marked search. Split it.")
+            raise ProbeError(f"{self._item.name} can measure one probe, and none if marked search. Split it in two.")
         is_users = probe not in (self._session.catalogue.probes.get(probe.id), built_in_probes().get(probe.id))
         if is_users and probe.id in RESERVED:
             raise ProbeError(f"{probe.id!r} is a built-in probe's id. Give {self._item.name} another.")
