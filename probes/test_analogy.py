@@ -52,6 +52,7 @@ COLOUR_ANALOGY = Probe(
     ability="carry a colour change over to another shape",
     attribute="colour",
     keep_patches=True,
+    showcase=COLOUR,
     twin=Twin(
         "Does a change of tint carry over to another photo?",
         trial=tinted_photos,

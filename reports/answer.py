@@ -15,6 +15,7 @@ from latent_probes.reports import (
     head_to_head,
     parity,
     photos,
+    recorded,
     twins,
 )
 from latent_probes.results.model import Results
@@ -45,7 +46,8 @@ def _trouble(results: Results) -> list[str]:
     errors = [gap.encoder for gap in results.gaps if gap.status == "error"]
     errors += [name for name, info in results.encoders.items() if info.status == "error"]
     if errors:
-        sentences.append(f"{listed(map(results.label, dict.fromkeys(errors)), 3)} met an error. Mend it and run again.")
+        names = listed(map(results.label, dict.fromkeys(errors)), 3)
+        sentences.append(f"{names} stopped with an error. The cause and the remedy are given below.")
     if short := [result for result in results.results if result.falls_short]:
         near = [more_trials(result) for result in short if result.score > (result.required or 0)]
         remedy = (
@@ -70,6 +72,19 @@ def _claims(results: Results) -> list[str]:
     return [f"Of the study's claims, {held} of the {len(checked)} checked are confirmed."]
 
 
+def _between(results: Results, rivals: list[str]) -> list[str]:
+    """Who leads, and the abilities that set them apart. Where there is one probe, its answer comes first."""
+    ranked = {(result.probe, result.encoder) for result in results.ranked()}
+    rows = [[r for r in row if (r.probe, r.encoder) in ranked] for row in abilities.rows(results, rivals)]
+    rows, advice = [row for row in rows if row and row[0].ability], head_to_head.summary(results)
+    apart = [row for row in rows if {"pass", "fail"} <= {result.verdict for result in row}]
+    if results.comparison:
+        return advice
+    if len({probe for probe, _ in ranked}) == 1 and rows:
+        return [abilities.who_can(results, rows[0]), *(advice[:1] if apart else advice)]
+    return [*advice[:1], *(abilities.who_can(results, row) for row in apart[:2]), *advice[1:]]
+
+
 def _findings(results: Results) -> list[str]:
     """Which encoder leads, or what the only one can do."""
     measured = [name for name in abilities.standalone(results) if any(r.encoder == name for r in results.results)]
@@ -77,13 +92,15 @@ def _findings(results: Results) -> list[str]:
     if results.run.against and not results.passed:  # the gate has said which to keep
         return []
     if len(rivals) > 1:
-        return head_to_head.summary(results)
+        return _between(results, rivals)
     if results.comparison or not measured:
         return []
     if not rivals and len(measured) > 1:
         return [f"{listed(map(results.label, measured), 3)} are controls, so none is ranked or advised."]
     only = (rivals or measured)[0]
-    return [abilities.tally(results, only), *abilities.abilities(results, only, most=3)]
+    if len(rows := abilities.rows(results, [only])) == 1:
+        return [abilities.who_can(results, rows[0]), *recorded.opening(results)]
+    return [abilities.tally(results, only), *abilities.abilities(results, only, most=3), *recorded.opening(results)]
 
 
 def opening(results: Results) -> Summary:

@@ -24,4 +24,7 @@ def command_lines(results: Results) -> list[str]:
     if not cells:
         return []
     others = f" The report has the command for {len(cells) - 1} more." if len(cells) > 1 else ""
-    return [f"A linear map may fix {cells[0].probe} of {cells[0].encoder}.{others} To try:", cells[0].fix or ""]
+    return [
+        f"A linear map may fix {results.spoken(cells[0].probe)} for {cells[0].encoder}.{others} To try:",
+        cells[0].fix or "",
+    ]

@@ -25,14 +25,17 @@ def shift_line(results: Results, comparison: Comparison) -> str:
 
 
 def _fall(results: Results, comparison: Comparison) -> str:
-    """The probe, with the figures that decided."""
+    """The ability, with its probe and the figures that decided."""
     deciding = [change for change in comparison.figures if change.ruling == comparison.change]
     moves = [f"{name_of(change)} {old_and_new(change.old, change.new)}" for change in deciding[:2]]
     if not moves and comparison.margin and comparison.figures:
         moves = [f"margin {old_and_new(comparison.margin.old, comparison.margin.new)}"]
         if abs((score := comparison.figures[0]).harm) >= 0.05:
             moves.insert(0, f"{score.label} {old_and_new(score.old, score.new)}")
-    return results.spoken(comparison.probe) + (f" ({', '.join(moves)})" if moves else "")
+    if not ((result := results.get(comparison.probe, comparison.encoder)) and result.ability):
+        return results.spoken(comparison.probe) + (f" ({', '.join(moves)})" if moves else "")
+    particulars = ": ".join(filter(None, [results.spoken(comparison.probe), ", ".join(moves)]))
+    return f"the ability to {result.ability} ({particulars})"
 
 
 def _harm(comparison: Comparison) -> float:

@@ -89,12 +89,20 @@ def lines(results: Results, standing: Standing, most: int = 10) -> list[str]:
 
 
 def _edge(results: Results, better: str, worse: str) -> str:
-    """The probes on which one encoder leads another, with the leads in score first."""
+    """What one encoder does better than another, with the leads in score first, as the end of "Choose A over B"."""
     leads = [lead for lead in _leads(results) if (lead.better, lead.worse) == (better, worse)]
     leads.sort(key=lambda lead: (lead.by != "score", -lead.difference))
     drawn = [lead.probe for lead in leads if _where(results, [lead.probe])]
     others = [lead.probe for lead in leads if lead.probe not in drawn]
-    return ", and for ".join(filter(None, [listed(others, 3), f"{listed(drawn, 3)} on drawings" if drawn else ""]))
+
+    def purposes(probes: list[str], where: str) -> str:
+        named = [f"to {r.ability}" if (r := results.get(p)) and r.ability else f"for {p}" for p in probes[:2]]
+        more = len(probes) - len(named)
+        if more:
+            return f"{', '.join(named)}, and for {more} more {'probes' if more > 1 else 'probe'}{where}"
+        return " and ".join(named) + (f",{where}" if named and where else "")
+
+    return "; and ".join(filter(None, [purposes(others, ""), purposes(drawn, " on drawings")]))
 
 
 def _unbeaten(results: Results, names: list[str]) -> list[str]:
@@ -122,16 +130,17 @@ def _tie(results: Results, found: list[Standing]) -> list[str]:
 
 
 def _headline(results: Results, found: list[Standing], top: list[str]) -> list[str]:
-    labels = [results.label(name) for name in top]
+    labels = [results.proper(name) for name in top]
     where = _where(results, (standing.probe for standing in found))
     if len(top) > 1:
         return [f"{listed(labels[:-1], 4)} and {labels[-1]} are tied overall{where}."]
     if not top:
         return [f"No encoder is ahead overall{where}."]
     if other := _searches_better(found, top[0]):
+        better = results.proper(other)
         return [
             "No encoder is ahead overall.",
-            f"{labels[0]} wins the most probes, but {results.label(other)} has the higher figures in the plain search.",
+            f"{labels[0]} wins the most probes, but {better} has the higher figures in the plain search.",
         ]
     if any(lead.worse == top[0] for lead in _leads(results)):
         return [f"{labels[0]} leads overall{where}, but not on every probe."]
@@ -165,7 +174,7 @@ def _choices(results: Results, found: list[Standing], top: list[str]) -> list[st
     one_each = {first: (first, second) for first, second in reversed(rivals)}
     shown = [one_each[name] for name in order[: max(1, min(len(top), 3))] if name in one_each]
     return [
-        f"Choose {results.label(better)} over {results.label(worse)} for {edge}."
+        f"Choose {results.proper(better)} over {results.proper(worse)} {edge}."
         for pair in shown
         for better, worse in (pair, pair[::-1])
         if (edge := _edge(results, better, worse))

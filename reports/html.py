@@ -12,16 +12,19 @@ from latent_probes.reports import (
     answer,
     compression,
     depth,
+    fix_advice,
     gate_advice,
     head_to_head,
     parity,
     photos,
+    pictures,
+    recorded,
     twins,
     wording,
 )
 from latent_probes.reports.figure_set import CAPTIONS, MOST_ENCODERS, PLOTS
 from latent_probes.results import phrases
-from latent_probes.results.matrix import sections
+from latent_probes.results.matrix import sections, topics
 from latent_probes.results.model import Results
 
 #: A sign beside each word, so that no verdict rests on colour.
@@ -45,10 +48,15 @@ def render(results: Results, figures: dict[str, bytes]) -> str:
     parts = sections(results)
     examples = [r.example for r in results.results] + [s.counterexample for s in results.searches]
     examples += photos.examples(results)
-    shown = dict.fromkeys(panel.picture for example in examples if example for panel in example.panels)
+    keys = [panel.picture for example in examples if example for panel in example.panels]
+    shown = dict.fromkeys(keys + pictures.keys(results))
     return _page().render(
         results=results,
-        sections=parts,
+        sections=topics(results),
+        puzzle=pictures.puzzle(results),
+        thumbnail=pictures.thumbnail,
+        recorded=recorded,
+        fixes=fix_advice,
         probe_rows=parts[0].rows if parts and parts[0].title == "Probes" else {},
         claim_sections=[part for part in parts if part.title != "Probes"],
         # Each picture is written once, as a class of the style sheet, however many cells show it.

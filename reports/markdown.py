@@ -6,7 +6,7 @@ import re
 
 from latent_probes.reports import answer, compression, fix_advice, head_to_head, parity, photos, twins, wording
 from latent_probes.reports.abilities import standalone
-from latent_probes.results.matrix import Cell, sections
+from latent_probes.results.matrix import Cell, topics
 from latent_probes.results.model import Results
 
 #: GitHub shows more columns than this only by scrolling, so wider matrices are cut into several tables.
@@ -43,7 +43,7 @@ def render(results: Results) -> str:
     lines = [f"## latent-probes: {escape(opening.headline)}", "", *(f"{escape(s)}\n" for s in opening.sentences)]
     if results.gate and (reasons := results.gate.reasons):
         lines += ["### Why it fails", "", *(f"- {escape(line)}" for line in reasons), ""]
-    for section in sections(results):
+    for section in topics(results):
         lines += [f"### {section.title}", ""]
         present = [name for name in results.encoders if any(name in row for row in section.rows.values())]
         for start in range(0, len(present), _COLUMNS):
@@ -51,7 +51,8 @@ def render(results: Results) -> str:
             table = [["", *(escape(results.label(name)) for name in names)], ["---"] * (len(names) + 1)]
             table += [[escape(row), *(_cell(cells.get(name)) for name in names)] for row, cells in section.rows.items()]
             for row, line in zip(section.rows, table[2:], strict=True):
-                line[0] += f" ({escape(cautions[row])})" if row in cautions else ""
+                line[0] = f"{escape(question)} ({line[0]})" if (question := section.question(row)) else line[0]
+                line[0] += f" {escape(cautions[row])}" if row in cautions else ""
             lines += [*(f"| {' | '.join(row)} |" for row in table), ""]
     lines += _table("Parity", parity.HEADINGS, parity.table(results))
     lines += _table("Compression", compression.HEADINGS, compression.table(results))

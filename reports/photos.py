@@ -77,9 +77,9 @@ def opening(results: Results) -> list[str]:
     else:
         return []
     lost = [result for result, loss in changed if result.encoder == name and loss.interval[0] > 0]
-    said += [f"breaks most on {result.probe} ({result.score:.2f})" for result in lost[:1]]
+    said += [f"loses most when asked to {result.ability or result.probe} ({result.score:.2f})" for result in lost[:1]]
     said += [f"is weaker for {listed(weak)}"] if weak else []
-    return [f"On your photos, {results.label(name)} {', and '.join(said)}."] if said else []
+    return [f"On your photos, {results.proper(name)} {', and '.join(said)}."] if said else []
 
 
 def _figures_line(result: ProbeResult) -> str:

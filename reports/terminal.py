@@ -8,11 +8,10 @@ from collections.abc import Callable, Iterable
 from latent_probes.reports import answer, compression, fix_advice, parity, photos, twins, wording
 from latent_probes.reports.gate_advice import drift_lines, margin_lines
 from latent_probes.reports.head_to_head import METHOD, lead_line, level_line, standings, summary
-from latent_probes.results.matrix import Cell, Section, sections
+from latent_probes.results.matrix import Cell, Section, sections, topics
 from latent_probes.results.model import Results
 
-_CELL = 10
-_WIDEST, _WIDEST_ROW = 22, 30
+_CELL, _WIDEST_ROW = 9, 30
 #: The report has the rest.
 _MOST_REASONS = 12
 _MOST_DRIFTS = 5
@@ -28,37 +27,51 @@ def wrapped(lines: Iterable[str], width: int) -> list[str]:
 
 
 def _cell_lines(cell: Cell) -> list[str]:
-    return [line.replace("inconclusive", "inc.") for line in (cell.heading, *cell.small_print)]
+    return [cell.heading, *cell.small_print]
+
+
+def _within(texts: Iterable[str], width: int) -> list[str]:
+    """No word is broken, so a column must be as wide as its longest."""
+    wrapper = textwrap.TextWrapper(width, break_long_words=False, break_on_hyphens=False)
+    return [line for text in texts for line in wrapper.wrap(_printable(text))]
+
+
+def _blocks(sizes: dict[str, int], room: int) -> list[dict[str, int]]:
+    """The columns, in as many tables as it takes."""
+    blocks: list[dict[str, int]] = [{}]
+    for name, size in sizes.items():
+        if blocks[-1] and sum(blocks[-1].values()) + size > room + 1:
+            blocks.append({})
+        blocks[-1][name] = size
+    return blocks
+
+
+def _band(label: str, first: int, cells: dict[str, list[str]], block: dict[str, int]) -> list[str]:
+    """One row. An id that is too long for its column gets a line of its own."""
+    alone = len(label := _printable(label)) >= first
+    columns = [([] if alone else [label], first), *((_within(cells.get(n, []), s - 1), s) for n, s in block.items())]
+    height = max(len(column) for column, _ in columns)
+    lines = ["".join("".join(c[i : i + 1]).ljust(size) for c, size in columns).rstrip() for i in range(height)]
+    return [label] * alone + lines
 
 
 def _table(
     results: Results, parts: list[Section], width: int, show: Callable[[Cell], list[str]], least: int = _CELL
 ) -> list[str]:
-    first = min(max(len(name) for part in parts for name in [part.title, *part.rows]) + 2, _WIDEST_ROW + 2)
-    blocks: list[dict[str, int]] = [{}]
+    first = min(max(len(row) for part in parts for row in part.rows), _WIDEST_ROW) + 2
+    sizes = {}
     for name in results.encoders:
-        size = max(least, min(len(name), _WIDEST)) + 1
-        if blocks[-1] and first + sum(blocks[-1].values()) + size > width + 1:
-            blocks.append({})
-        blocks[-1][name] = size
-
-    def band(label: str, cells: dict[str, list[str]], block: dict[str, int]) -> list[str]:
-        columns = [(textwrap.wrap(_printable(label), first - 1), first)]
-        for name, size in block.items():
-            texts = [_printable(text) for text in cells.get(name, [])]
-            columns.append(([line for t in texts for line in textwrap.wrap(t, size - 1, break_on_hyphens=False)], size))
-        height = max(len(column) for column, _ in columns)
-        return ["".join("".join(c[i : i + 1]).ljust(size) for c, size in columns).rstrip() for i in range(height)]
-
-    lines: list[str] = []
-    cautions = twins.cautions(results)
-    for block in blocks:
-        lines += band("", {name: [results.label(name)] for name in block}, block)
+        texts = [results.label(name), *(text for p in parts for c in p.cells if c.encoder == name for text in show(c))]
+        sizes[name] = max(least, *(len(word) for text in texts for word in _printable(text).split())) + 2
+    lines, cautions = list[str](), twins.cautions(results)
+    for block in _blocks(sizes, width - first + 1):
+        lines += _band("", first, {name: [results.label(name)] for name in block}, block)
         for part in parts:
             if rows := {row: cells for row, cells in part.rows.items() if cells.keys() & block.keys()}:
-                lines.append(f"{part.title} ".ljust(first + sum(block.values()) - 1, "-"))
+                lines.append(f"{part.title} ".ljust(min(first + sum(block.values()) - 2, width), "-"))
                 for row, cells in rows.items():
-                    lines += band(row, {name: show(cell) for name, cell in cells.items()}, block)
+                    lines += wrapped([part.question(row)], width)
+                    lines += _band(row, first, {name: show(cell) for name, cell in cells.items()}, block)
                     lines += [f"  {line}" for line in wrapped([cautions.get(row, "")], width - 2)]
         lines.append("")
     return lines
@@ -110,9 +123,11 @@ def head_to_head(results: Results, width: int) -> list[str]:
 
 
 def render(results: Results, width: int = 80) -> list[str]:
-    parts, notes = sections(results), []
+    parts, notes = topics(results), []
     if results.results:
-        notes.append(f"{wording.sample_line(results)}. {wording.RULE[:-1]} (inc.).")
+        notes.append(f"{wording.sample_line(results)}. {wording.RULE}")
+    if any(cell.word == "n/a" for part in parts for cell in part.cells):
+        notes.append(wording.NOT_APPLICABLE)
     if results.extensions:
         notes.append(wording.EXTENSIONS)
     notes += photos.terminal_lines(results) + compression.lines(results) + wording.notes(results)

@@ -77,7 +77,7 @@ def opening(results: Results) -> list[str]:
     if said:
         return [*said, "If your images are photographs, go by the photos."]
     if doubtful := dict.fromkeys(row.twin.probe for row in rows if not row.finding.endswith(("pass", "fail"))):
-        return [f"Drawings and photos are not shown to disagree, but the trials do not settle {listed(doubtful, 3)}."]
+        return [f"Drawings and photos are not shown to disagree, but it is inconclusive for {listed(doubtful, 3)}."]
     return ["Drawings and photos agree on each probe that was asked of both."] if rows else []
 
 

@@ -13,7 +13,11 @@ from latent_probes.results.records import ClaimResult, Example
 
 STAND_IN = "var is the study's stand-in, k-means on pixel patches. It is not a trained VAR."
 EXTENSIONS = "Extensions are your own claims, and the study's asked of another model."
-RULE = f"pass or fail: the whole 95% interval is above or below {BAR}; otherwise inconclusive."
+RULE = (
+    f"A score passes if its whole 95% interval is above {BAR}, fails if that is all below, and is otherwise "
+    "inconclusive."
+)
+NOT_APPLICABLE = "n/a: the probe needs something that the encoder or the run lacks, such as a text tower."
 CONTROLS = {
     "chance": "Chance",
     "pixels": "Raw pixels",

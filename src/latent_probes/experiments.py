@@ -20,7 +20,7 @@ from latent_probes.numerics.distances import TIE, Array, disagreement, euclidean
 from latent_probes.numerics.layout import umap_points
 from latent_probes.numerics.tokens import TokenSet, apply_rule, learn_rule, mode
 from latent_probes.results.pictures import add_picture
-from latent_probes.results.records import Exhibit, Findings
+from latent_probes.results.records import ANSWER, Exhibit, Findings
 from latent_probes.stimuli import study
 from latent_probes.stimuli.cifar import ANIMALS
 
@@ -63,6 +63,32 @@ def _colour_images(encoder: Encoder) -> list[Image.Image]:
     return images
 
 
+def _solved(encoder: Encoder, names: list[str], images: list[Image.Image]) -> tuple[str, Array, dict[str, Any]]:
+    """What C + B − A, or a swap of tokens, retrieves; each image's similarity to it; and a tokenizer's controls."""
+    extras: dict[str, Any] = {}
+    if isinstance(encoder, Tokenizer):
+        tokens = encoder.tokenize(images)
+        guess = tokens.substitute(_A, _B, _C)[None]
+        distances, by_code = (disagreement(guess, tokens.flat)[0], tokens.code_distances(guess, tokens.flat)[0])
+        similarities = 1 - distances
+        extras = {"coverage": tokens.coverage(_A, _C), "retrieved_by_codebook": names[by_code.argmin()]}
+    else:
+        vectors = unit(encoder.embed(images))
+        guess = grids.predict(*vectors[:3])
+        distances, similarities = euclidean(guess[None], vectors)[0], vectors @ guess
+    retrieved = " or ".join(n for n, d in zip(names, distances, strict=True) if d <= distances.min() + TIE)
+    return retrieved, similarities, extras
+
+
+def show_answer(encoder: Encoder, name: str, analogy: study.Analogy, found: Findings) -> None:
+    """Any encoder's answer to one of the study's analogies, for the top of the report. It is no claim."""
+    names, images = [scene.name for scene in analogy.pool], [scene.draw() for scene in analogy.pool]
+    encoder.prefetch(images, patches=True)  # the claims about these images need them
+    pictures = [add_picture(found.pictures, image) for image in images]
+    data = {"names": names, "retrieved": _solved(encoder, names, images)[0], "pictures": pictures}
+    found.exhibits.append(Exhibit(figure=ANSWER, encoder=name, data=data))
+
+
 class Study:
     """The `study` fixture. What it measures of the claim's own encoder goes into the results."""
 
@@ -88,20 +114,9 @@ class Study:
     def analogy(self, encoder: Encoder, analogy: study.Analogy) -> Answer:
         names = [scene.name for scene in analogy.pool]
         images = _colour_images(encoder) if analogy is study.COLOUR else [scene.draw() for scene in analogy.pool]
-        extras: dict[str, Any] = {}
-        if isinstance(encoder, Tokenizer):
-            tokens = encoder.tokenize(images)
-            guess = tokens.substitute(_A, _B, _C)[None]
-            distances, by_code = (disagreement(guess, tokens.flat)[0], tokens.code_distances(guess, tokens.flat)[0])
-            similarities = 1 - distances
-            extras = {"coverage": tokens.coverage(_A, _C), "retrieved_by_codebook": names[by_code.argmin()]}
-        else:
-            vectors = unit(encoder.embed(images))
-            guess = grids.predict(*vectors[:3])
-            distances, similarities = euclidean(guess[None], vectors)[0], vectors @ guess
-            if len(readouts := encoder.readouts(images)) > 1:
-                self.readouts = {k: _plain(unit(v[_D]) @ grids.predict(*v[:3])) for k, v in readouts.items()}
-        retrieved = " or ".join(n for n, d in zip(names, distances, strict=True) if d <= distances.min() + TIE)
+        retrieved, similarities, extras = _solved(encoder, names, images)
+        if not isinstance(encoder, Tokenizer) and len(readouts := encoder.readouts(images)) > 1:
+            self.readouts = {k: _plain(unit(v[_D]) @ grids.predict(*v[:3])) for k, v in readouts.items()}
         self._note(encoder, score=similarities[_D], retrieved=retrieved, **extras)
         shown = {"names": names, "similarities": _plain(similarities), "retrieved": retrieved}
         self._exhibit(encoder, analogy.experiment, lambda: shown | {"pictures": self._pictures(images)})

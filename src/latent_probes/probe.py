@@ -18,6 +18,7 @@ from latent_probes.results.records import ClaimResult, ClaimStatus
 from latent_probes.stimuli.galleries import Gallery
 from latent_probes.stimuli.rosters import Roster
 from latent_probes.stimuli.sampler import Sampler
+from latent_probes.stimuli.study import Analogy
 from latent_probes.stimuli.subjects import Couple
 from latent_probes.stimuli.trials import Trial
 
@@ -88,6 +89,8 @@ class Probe:
     #: What selects it, beside the word before the dot.
     markers: tuple[str, ...] = ()
     twin: Twin | None = None
+    #: The study's own example of the question. The page opens on each encoder's answer to it.
+    showcase: Analogy | None = None
     #: For a probe on photographs, the drawn one whose question it asks.
     drawing: Probe | None = None
 

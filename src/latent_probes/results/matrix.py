@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from latent_probes.results.phrases import old_and_new
 from latent_probes.results.records import ClaimResult, Comparison, Findings, Gap, ProbeResult, SearchResult
+from latent_probes.results.topics import place_of, topic_of
 
 _TONES = {
     "pass": "good",
@@ -104,6 +105,23 @@ class Section:
     def cells(self) -> list[Cell]:
         return [cell for row in self.rows.values() for cell in row.values()]
 
+    def result(self, row: str) -> ProbeResult | None:
+        return next((cell.result for cell in self.rows[row].values() if cell.result), None)
+
+    def question(self, row: str) -> str:
+        asked = [cell.result or cell.gap for cell in self.rows[row].values()]
+        return next((one.question for one in asked if one and one.question), "")
+
+    def by_topic(self) -> list[Section]:
+        """The probes, as a section for each topic. Claims have none."""
+        if any(cell.claim for cell in self.cells):
+            return [self]
+        topics: dict[str, Section] = {}
+        for row, cells in self.rows.items():
+            topic = topic_of(row, self.result(row))
+            topics.setdefault(topic, Section(topic)).rows[row] = cells
+        return list(topics.values())
+
 
 def _probes(results: Findings) -> Section:
     cells: dict[tuple[str, str], Cell] = {}
@@ -125,8 +143,7 @@ def _probes(results: Findings) -> Section:
         cell.comparison = comparison
         if comparison.change == "incomparable":
             cell.word = "error"
-    drawings = {r.probe: r.twin_of for r in results.results if r.twin_of}
-    rows = sorted({probe for probe, _ in cells}, key=lambda row: (drawings.get(row, row), row in drawings, row))
+    rows = sorted({probe for probe, _ in cells}, key=lambda row: place_of(row, results.get(row)))
     section = Section("Probes", {row: {} for row in rows})
     references = {c.against for c in results.comparison} - {c.encoder for c in results.comparison}
     for cell in cells.values():
@@ -161,3 +178,7 @@ def sections(results: Findings) -> list[Section]:
         _claims("Extensions", results.extensions, by_experiment=False),
     ]
     return [section for section in every if section.rows]
+
+
+def topics(results: Findings) -> list[Section]:
+    return [topic for section in sections(results) for topic in section.by_topic()]

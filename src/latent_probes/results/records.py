@@ -16,6 +16,7 @@ ClaimStatus: TypeAlias = Literal["confirmed", "refuted", "unstable", "not-run"]
 Outcome: TypeAlias = Literal["regressed", "shifted", "undecided", "improved", "unchanged", "incomparable"]
 GapStatus: TypeAlias = Literal["not-run", "not-applicable", "error"]
 ImageKind: TypeAlias = Literal["gallery", "photos", "drawings"]
+_SPELLINGS = {"clip": "CLIP", "siglip": "SigLIP", "dinov2": "DINOv2", "vit": "ViT"}
 
 
 class Block(Record):
@@ -224,6 +225,7 @@ class Gap(CellRecord):
     status: GapStatus
     reason: str
     search: bool = False
+    question: str = ""
     #: Whether the run required the probe.
     required: bool = False
 
@@ -383,6 +385,10 @@ class FailedTest(Record):
     encoder: str | None = None
 
 
+#: The figure of an encoder's answer to the study's own example, which the page opens on.
+ANSWER = "answer"
+
+
 class Exhibit(Record):
     """What one encoder contributes to one figure."""
 
@@ -447,6 +453,11 @@ class Findings(Record):
     def spoken(self, probe: str) -> str:
         """Its id for a sentence, which must not let a result on drawings read as one on photographs."""
         return f"{probe} on drawings" if (result := self.get(probe)) and result.on_drawings else probe
+
+    def proper(self, encoder: str) -> str:
+        """The name for a sentence, in which a model of the line-up is spelt as its makers spell it."""
+        info = self.encoders.get(encoder)
+        return _SPELLINGS[encoder] if encoder in _SPELLINGS and info and info.spec == encoder else self.label(encoder)
 
     def label(self, encoder: str) -> str:
         """The name to show. The stand-in never appears without saying what it is."""

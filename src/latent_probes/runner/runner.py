@@ -11,11 +11,12 @@ from latent_probes.common.version import __version__
 from latent_probes.encoders.devices import choose_device, library_version
 from latent_probes.encoders.engine import Options
 from latent_probes.errors import EncoderError, NotApplicableError, UnavailableError, listed
+from latent_probes.experiments import show_answer
 from latent_probes.gate.judge import judge, judge_cell
 from latent_probes.gate.references import own_references
 from latent_probes.measures.whole_gallery import Searcher
 from latent_probes.options.settings import Settings
-from latent_probes.probe import FromGallery, Probe, is_built_in_probe
+from latent_probes.probe import FromGallery, Probe, built_in_probes, is_built_in_probe
 from latent_probes.results.merge import absorb
 from latent_probes.results.model import Results, RunInfo
 from latent_probes.results.records import Findings, ProbeResult, SearchResult
@@ -62,6 +63,7 @@ class Runner:
         self._galleries = GalleryRuns(settings, self.lineup, kept)
         self._trials = TrialRuns(settings, self.lineup, self._supply)
         self._started = datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC")
+        self._asked: dict[str, Probe] = {}
         self._of_references: dict[tuple[str, str], Findings] = {}
 
     @property
@@ -73,6 +75,7 @@ class Runner:
 
     def check_data(self, probe: Probe) -> None:
         """Read the user's sample now, so that a bad file stops the run before any model is loaded."""
+        self._asked[probe.id] = probe
         if (names := probe.measure.figure_names) is not None:
             self.settings.policy.require_figures(probe.id, names)
         with suppress(NotApplicableError):  # its cells will say so
@@ -127,8 +130,16 @@ class Runner:
             result.required = self.settings.policy.required_rate(probe.id, result.bar)
         if sheet.images and name == self.settings.policy.against:
             self._parity.keep(name, probe.id, sheet.images)
+        if probe.showcase and self._is_shown_off(name):
+            show_answer(self.lineup.get(name), name, probe.showcase, found)
         found.results.append(result)
         return result
+
+    def _is_shown_off(self, name: str) -> bool:
+        """A gate's page opens on its changes instead. The stand-in's answer comes from its claim."""
+        info, settings = self.lineup.info(name), self.settings
+        gated = settings.baseline or settings.policy.against or info.sweep or self.kept
+        return not (gated or info.rests_on or info.stand_in)
 
     def _in_baseline(self, probe: Probe, name: str) -> ProbeResult | None:
         baseline, against = self.settings.baseline, self.settings.counterpart(name)
@@ -199,6 +210,9 @@ class Runner:
             jobs=[plan.job],
             notes=plan.notes,
         )
+        for gap in found.gaps:
+            probe = self._asked.get(gap.probe) or built_in_probes().get(gap.probe)
+            gap.question = probe.question if probe else ""
         shown = {*plan.job.cells, *map(self._references.get, plan.job.cells)}
         encoders = {n: found.encoders.get(n) or self.lineup.info(n) for n in self.lineup.columns if n in shown}
         if packed := [name for name, info in encoders.items() if info.whole_bytes]:
