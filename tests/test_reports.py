@@ -10,7 +10,7 @@ from markdown_it import MarkdownIt
 from playwright.sync_api import sync_playwright
 
 from latent_probes import evaluate, read_results
-from latent_probes.reports import abilities, markdown, terminal
+from latent_probes.reports import abilities, html, markdown, terminal
 from latent_probes.results.storage import to_json
 from support import needs, photos, toys
 from support.project import QUICK, ROOT, Project, toy
@@ -40,7 +40,8 @@ def test_names_stay_text_in_markdown(awkward):
     tokens = parser.parse((awkward / "probe-report/summary.md").read_text())
     inline = [token.children for token in tokens if token.type == "inline"]
     assert {child.type for children in inline for child in children} <= {"text", "strong_open", "strong_close"}
-    assert {*NAMES, "+<u>|.transfer"} <= {"".join(child.content for child in children) for children in inline}
+    texts = {"".join(child.content for child in children) for children in inline}
+    assert set(NAMES) <= texts and any(text.endswith("? (+<u>|.transfer)") for text in texts)
 
 
 @pytest.mark.parametrize("text", ["_a_ b_c", "1. x", "- x", "a\n# b", "~~a~~", "\\|", "![a](b)", "$x$"])
@@ -121,7 +122,8 @@ def check_page(browser, file, tmp_path):
     page.evaluate("() => { window.met = new Set(); addEventListener('focusin', e => met.add(e.target)) }")
     for _ in range(page.locator(stops).count()):
         page.keyboard.press("Tab")
-    assert page.evaluate("stops => [...document.querySelectorAll(stops)].every(stop => met.has(stop))", stops)
+    missed = "stops => [...document.querySelectorAll(stops)].filter(stop => stop.checkVisibility() && !met.has(stop))"
+    assert page.evaluate(missed, stops) == []
     first = page.locator(".matrix a.cell").first
     first.press("Enter")
     assert "95% interval" in page.locator(":target").inner_text()
@@ -156,6 +158,17 @@ def test_the_page_with_one_encoder_and_every_figure(browser, project, tmp_path, 
     assert page.locator(".matrix thead th").all_text_contents() == ["var (stand-in)"]
 
 
+@pytest.mark.parametrize("size", [(1280, 720), (390, 844)])
+def test_the_first_screen_shows_the_studys_analogy_and_each_answer(browser, size):
+    models = {"keen": toys.colour_and_shape(), "blind": toys.shape_only(), "vague": toys.colour_only()}
+    page = browser.new_page(viewport={"width": size[0], "height": size[1]})
+    page.set_content(html.render(evaluate(models, probes=["analogy.colour"], search=0), {}))
+    box = page.locator("#analogy .replies").bounding_box()
+    assert box["y"] + box["height"] <= size[1]
+    assert page.locator("#analogy .replies b").all_inner_texts() == list(models)
+    assert page.locator("#analogy .replies .good small").inner_text() == "✓ blue square"
+
+
 def test_the_page_opens_on_the_verdict_and_what_to_do(page, awkward):
     assert page.locator("main > :first-child h2").inner_text() == "The gate fails."
     assert all(words in page.locator("#answer").inner_text() for words in ("regressed on", "accept", "re-index"))
@@ -185,6 +198,6 @@ def test_a_shift_says_which_way_and_what_that_means():
 def test_a_summary_is_in_words():
     results = evaluate(toys.shape_only(), probes=["spatial.invariance", "hue.transfer"], search=0)
     assert abilities.summary(results, "model") == [
-        "It can recognise an object that has moved.",
-        "It cannot reliably follow hue apart from brightness.",
+        "On drawings, it can recognise an object that has moved.",
+        "On drawings, it cannot reliably follow hue apart from brightness.",
     ]
