@@ -76,7 +76,7 @@ def fix_in(runner: Runner, asked: list[str | Probe], also: list[str | Probe], ou
         **proof.fix.strength._asdict(),
     )
     if encoder.fitted_on:
-        notes.append(f"{name} has a fix already. The photos that that was fitted on flatter both sides.")
+        notes.append(f"{name} has a fix already. The photos on which that one was fitted flatter both sides.")
     found = Fix(proof.fix.mean, proof.fix.matrix, proof.lines(), origin, notes)
     if output and found.proven:
         found.save(output)

@@ -75,14 +75,21 @@ class Fix:
         return "No fix is written: the map shows no gain on data that it did not see."
 
     def table(self) -> list[str]:
-        rows = [["", "", "before", "after", "interval of change", "trials", ""]]
+        """Each probe heads its own figures, which keeps the table within 80 columns."""
+        rows = [["", "before", "after", "change", ""]]
         for line in self.ledger:
-            numbers = [f"{line.before:.3f}", f"{line.after:.3f}", span(line.interval, "+.3f"), str(line.trials)]
-            rows.append([line.probe, line.label, *numbers, _OUTCOMES[line.outcome]])
+            numbers = [f"{line.before:.3f}", f"{line.after:.3f}", span(line.interval, "+.3f")]
+            rows.append([f"  {line.label}", *numbers, _OUTCOMES[line.outcome]])
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-        meant = sum(line.fitted for line in self.ledger) + 1
-        return lines[:meant] + (["Its cost elsewhere:", *lines[meant:]] if lines[meant:] else [])
+        heading, *figures = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+        lines = [heading]
+        for previous, line, figure in zip([None, *self.ledger], self.ledger, figures, strict=False):
+            if previous and previous.fitted and not line.fitted:
+                lines.append("Its cost elsewhere:")
+            if not previous or previous.probe != line.probe:
+                lines.append(f"{line.probe}, {line.trials} trials")
+            lines.append(figure)
+        return lines
 
     def _how_it_was_proved(self) -> list[str]:
         fitted = [line for line in self.ledger if line.fitted]
