@@ -29,7 +29,7 @@ def _fall(results: Results, comparison: Comparison) -> str:
     deciding = [change for change in comparison.figures if change.ruling == comparison.change]
     moves = [f"{name_of(change)} {old_and_new(change.old, change.new)}" for change in deciding[:2]]
     if not moves and comparison.margin and comparison.figures:
-        moves = [f"margin {old_and_new(comparison.margin.old, comparison.margin.new)}"]
+        moves = [f"right answers' margin over wrong ones {old_and_new(comparison.margin.old, comparison.margin.new)}"]
         if abs((score := comparison.figures[0]).harm) >= 0.05:
             moves.insert(0, f"{score.label} {old_and_new(score.old, score.new)}")
     if not ((result := results.get(comparison.probe, comparison.encoder)) and result.ability):
@@ -57,6 +57,28 @@ def _settle(results: Results, undecided: list[Comparison]) -> list[str]:
     ]
 
 
+def _has_gained(comparison: Comparison) -> bool:
+    return bool(comparison.figures) and comparison.figures[0].ruling == "improved"
+
+
+def _shifts(results: Results, shifted: list[Comparison]) -> list[str]:
+    first = shifted[0]
+    said = f"{results.label(first.encoder)} shifted on {results.spoken(first.probe)}. {shift_line(results, first)}"
+    if _has_gained(first):
+        said += f" Its score there improved from {old_and_new(first.figures[0].old, first.figures[0].new)}."
+    others = dict.fromkeys(results.spoken(c.probe) for c in shifted if c.probe != first.probe)
+    return [said, f"Shares also shifted on {listed(others, 3)}."] if others else [said]
+
+
+def _keep_or_accept(results: Results, gained: bool) -> str:
+    """A fix that works is expected to shift its own probe."""
+    against = results.run.against
+    accept = "widen --probe-tolerance" if against else "run latent-probes accept RESULTS BASELINE"
+    if gained:
+        return f"No probe regressed. If the shift is meant, as it is after a fix, {accept}."
+    return f"Keep {results.label(against) if against else 'the old checkpoint'}, or, if the change is meant, {accept}."
+
+
 def _what_failed(results: Results, failing: list[Comparison]) -> list[str]:
     sentences = []
     regressed = [c for c in failing if c.change == "regressed" and c.trials]
@@ -64,17 +86,9 @@ def _what_failed(results: Results, failing: list[Comparison]) -> list[str]:
         own = sorted((c for c in regressed if c.encoder == name), key=_harm, reverse=True)
         sentences.append(f"{results.label(name)} regressed on {listed((_fall(results, c) for c in own), 3)}.")
     if shifted := [c for c in failing if c.change == "shifted"]:
-        first = shifted[0]
-        probe = results.spoken(first.probe)
-        sentences.append(f"{results.label(first.encoder)} shifted on {probe}. {shift_line(results, first)}")
-        if others := dict.fromkeys(results.spoken(c.probe) for c in shifted if c.probe != first.probe):
-            sentences.append(f"Shares also shifted on {listed(others, 3)}.")
-    if (regressed or shifted) and results.run.against:
-        sentences.append(
-            f"Keep {results.label(results.run.against)}, or, if the change is meant, widen --probe-tolerance."
-        )
-    elif regressed or shifted:
-        sentences.append("Keep the old checkpoint, or, if the change is meant, take it in with latent-probes accept.")
+        sentences += _shifts(results, shifted)
+    if regressed or shifted:
+        sentences.append(_keep_or_accept(results, gained=not regressed and all(map(_has_gained, shifted))))
     elif undecided := [c for c in failing if c.change == "undecided"]:
         sentences += _settle(results, undecided)
     if lost := [c.probe for c in failing if c.change == "regressed" and not c.trials]:

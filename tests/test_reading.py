@@ -96,3 +96,14 @@ def test_a_gate_opens_on_its_changes_instead():
     results = evaluate(models, probes=["analogy.colour"], against="old", search=0)
     assert pictures.puzzle(results) is None
     assert "the ability to carry a colour change over to another shape" in " ".join(answer.opening(results).sentences)
+
+
+def test_a_shift_that_comes_with_a_gain_is_not_advised_against():
+    def weighted(colour):
+        return toys.joined(lambda image: colour * toys.colour_of(image), toys.shape_of)
+
+    options = {"probes": ["analogy.colour"], "search": 0, "trials": 24}
+    results = evaluate(weighted(1), baseline=evaluate(weighted(0), **options), **options)
+    said = " ".join(answer.opening(results).sentences)
+    assert results.comparison[0].change == "shifted" and "Its score there improved from 0.00 to 1.00." in said
+    assert "No probe regressed." in said and "Keep the old" not in said

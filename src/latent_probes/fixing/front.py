@@ -38,8 +38,8 @@ def fix(
 ) -> Fix:
     """Fit a linear map that improves `probes`, and prove it on data that it did not see.
 
-    `model`, `processor` and `options` are as for `evaluate`. The ledger also gives the map's cost on the probes in
-    `also`, and on your photos if there are any. A map that is `proven` is saved to `output`, if that is given.
+    `model`, `processor` and `options` are as for `evaluate`. The result gives the gain, and the map's cost on the
+    probes in `also` and on your photos, if any. A map that is `proven` is saved to `output`, if that is given.
     """
     if isinstance(model, Mapping):
         raise ProbeError("A fix is for one encoder. Give one model.")

@@ -39,7 +39,10 @@ class Line:
 
 @dataclass
 class Fix:
-    """A linear map and its ledger. For a unit vector x, the fixed one is `(x - mean) @ matrix`, made unit."""
+    """A linear map, and in `ledger` each figure before and after it. Print it for the table.
+
+    For a unit vector x, the fixed one is `(x - mean) @ matrix`, made unit.
+    """
 
     mean: Array = field(repr=False)
     matrix: Array = field(repr=False)
@@ -61,6 +64,7 @@ class Fix:
         return bool(self._probes("gain", True)) and not self._probes("loss", True)
 
     def save(self, file: str | os.PathLike[str]) -> None:
+        """Write `mean` and `matrix` as safetensors, for use as `SPEC+FILE`. A fix that is not `proven` is refused."""
         if not self.proven:
             raise ProbeError("This fix has no proven gain, so it is not saved. Print it to see what is left to try.")
         require_replaceable(path := Path(file))

@@ -35,7 +35,8 @@ class ProbeMonitor:
 
     `processor`, `probes`, `baseline` and `options` are as for `evaluate`. `encoder` picks the encoder out of the module
     in training: a dotted attribute, or a function. `goal` is the probe by which the step to ship is chosen. Up to
-    `keep_gb` gigabytes of preprocessed images stay in the host's memory from one evaluation to the next.
+    `keep_gb` gigabytes of preprocessed images stay in the host's memory from one evaluation to the next. The folder
+    `report` is written again after each. With `stop_on_regression`, a clear regression sets `should_stop`.
     """
 
     def __init__(
