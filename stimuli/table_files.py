@@ -45,9 +45,10 @@ def _lines(path: Path) -> list[str]:
     from bs4.dammit import UnicodeDammit
 
     try:
-        text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+        content = path.read_bytes() or b"\n"  # of no bytes at all, it would warn that they cannot be decoded
     except OSError as error:
         raise DataError(f"Cannot read {path} ({one_line(error)}). Check the path.") from error
+    text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
     if "\0" in text:
         raise DataError(f"{path} is not a text file. Give a folder of photos, or a table as CSV or Parquet.")
     return io.StringIO(text.rstrip("\x1a"), newline=None).readlines()

@@ -14,7 +14,10 @@ from typing import Any
 from latent_probes.errors import DataError
 
 #: How R, pandas, spreadsheets and databases write a missing value.
-MISSING = frozenset({"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N"})
+MISSING = frozenset(
+    {"NA", "N/A", "n/a", "<NA>", "NaN", "nan", "NULL", "null", "\\N"}
+    | {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!"}
+)
 
 
 def folded(text: str) -> str:
@@ -24,7 +27,8 @@ def folded(text: str) -> str:
 
 def meaning(cell: str) -> str:
     """A cell as people mean it. A column of whole numbers turns to `1.0` once it has had a gap."""
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", folded(cell))
+    text = re.sub(r"^(-?\d+)[.,]0+$", r"\1", folded(cell))
+    return unicodedata.normalize("NFKC", text) if text.isdecimal() else text  # digits may be typed in full width
 
 
 def one_spelling(cells: Sequence[str]) -> list[str]:

@@ -182,11 +182,11 @@ def test_is_query_and_is_gallery_are_applied(flags, expected):
 def test_whole_numbers_are_one_label_and_what_is_missing_is_reported(tmp_path):
     save(tmp_path, "{}.png".format)
     labels = ["1", "1.0", "1.1", "1.10", "01", "NA", "None", "None", "1", "1", "1", "1"]
-    groups = ["7", "7.0", "NA", "NA", *"abcdefgh"]
+    groups = ["7", "7.0", "NA", "#REF!", "\N{FULLWIDTH DIGIT SEVEN}", *"bcdefgh"]
     album = read(write(tmp_path / "t.csv", ["path,label,group", *(f"{n}.png,{labels[n]},{groups[n]}" for n in LABELS)]))
     assert {entry.label for entry in album.entries} == {"1", "1.1", "1.10", "01", "None"}
     found = by_number(album.entries, "group")
-    assert 5 not in found and found[0] == found[1] and len(set(found.values())) == 10
+    assert 5 not in found and found[0] == found[1] == found[4] and len(set(found.values())) == 9
     for phrase in ("left out: line 7", "group of their own: line 4, line 5", "'None' is read as one class"):
         assert phrase in said(album)
     with pytest.raises(ProbeError, match="Item 1 of the photos has no group"):
