@@ -55,6 +55,7 @@ def folder_album(root: Path, columns: Sequence[str], layout: Layout) -> Album:
         raise DataError(" ".join([f"{root} is a folder, so it has no {need}.", remedy, *notes]))
     else:
         album = _from_names(root, tops, splits, found, layout.classes)
+        notes += [] if layout.classes else _table_above_notes(root)
     used = {table.path for table in tables} | {e.photo.path for e in album.entries if isinstance(e.photo, Photo)}
     passed = [file for file in found.passed_over + found.files if file not in used]
     notes += album.notes + passed_over_notes([file for file in passed if not has_image_suffix(file.name)])
@@ -64,10 +65,17 @@ def folder_album(root: Path, columns: Sequence[str], layout: Layout) -> Album:
     return replace(album, notes=notes, passed_over=passed)
 
 
+def _table_above_notes(root: Path) -> list[str]:
+    above = root.absolute().parent
+    names = [name for name in _LABEL_TABLES if (above / name).is_file()]
+    return [f"The folder above has {name}, which is not used. To use it, give it as the photos." for name in names[:1]]
+
+
 def _split_of(root: Path, file: Path) -> str:
-    """From a folder's name, or from the start of a shard's, as in `test-00000-of-00002.parquet`."""
+    """From a folder's name, or from a shard's, as in `test-00000-of-00002.parquet`."""
     *folders, name = file.relative_to(root).parts
-    return next(filter(kind_of, [*folders, re.split(r"[-_]\d|\.", name)[0]]), "")
+    stem = re.sub(r"-\d+-of-\d+.*|\.\w+$", "", name)
+    return next(filter(kind_of, [*folders, *re.split(r"[-_]\d+[-_]?|\.", stem)]), "")
 
 
 def _label_tables(root: Path, found: Contents, layout: Layout, asked: bool) -> tuple[list[Table], dict[Path, str]]:

@@ -15,7 +15,7 @@ from latent_probes.stimuli.tables import Table, as_text, find_heading, heading_k
 PATH_HEADINGS = ("path", "filepath", "imagepath", "file", "filename", "image")
 #: These are taken for the path only where none of those is there.
 _NAME_HEADINGS = ("img", "imgpath", "imagefile", "imagefilename", "imagename", "photo")
-_ID_HEADINGS = ("imageid", "id")
+ID_HEADINGS = ("imageid", "id")
 _IMAGE_HEADINGS = ("image", "img", "photo")
 LABEL_HEADINGS = ("label", "class", "category")
 GROUP_HEADINGS = ("group", "groupid", "patient", "patientid", "subject", "subjectid")
@@ -24,7 +24,7 @@ GROUP_HEADINGS = ("group", "groupid", "patient", "patientid", "subject", "subjec
 def photo_table(path: Path, layout: Layout) -> Table:
     named = {role: (heading_key(heading),) for role, heading in layout.column.items() if not heading.isdigit()}
     label = named.get("label", LABEL_HEADINGS)
-    paths = [named["path"]] if "path" in named else [PATH_HEADINGS, _NAME_HEADINGS + _ID_HEADINGS]
+    paths = [named["path"]] if "path" in named else [PATH_HEADINGS, _NAME_HEADINGS + ID_HEADINGS]
     headers = [columns for accepted in paths for columns in ([accepted, label], [accepted])]
     return read_table(path, headers, numbered=bool(layout.column) and not named)
 
@@ -84,12 +84,12 @@ def _photo_heading(table: Table, free: Sequence[str]) -> str | None:
     if images:
         return find_heading(images, _IMAGE_HEADINGS) or (images[0] if len(images) == 1 else None)
     usual = find_heading(free, (*(() if table.path else _IMAGE_HEADINGS), *PATH_HEADINGS, *_NAME_HEADINGS))
-    return usual or _file_names_heading(table, free) or find_heading(free, _ID_HEADINGS)
+    return usual or _file_names_heading(table, free) or find_heading(free, ID_HEADINGS)
 
 
 def _file_names_heading(table: Table, free: Sequence[str]) -> str | None:
-    """Beside a label, the one column whose first cell is the name of an image file."""
-    if not (table.path and _label_heading(table, free)):
+    """Beside a label or an id, which may only count the rows, the one column that starts with an image's name."""
+    if not (table.path and (_label_heading(table, table.header) or table.find(ID_HEADINGS))):
         return None
     files = [heading for heading in free if has_image_suffix(as_text(table.read(heading)[0]))]
     return files[0] if len(files) == 1 else None

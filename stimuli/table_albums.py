@@ -13,7 +13,7 @@ from latent_probes.stimuli.entries import Album, Entry, Layout
 from latent_probes.stimuli.images import Photo, Picture
 from latent_probes.stimuli.listed_files import FileFinder
 from latent_probes.stimuli.photo_rows import as_picture, path_in
-from latent_probes.stimuli.roles import PATH_HEADINGS, Roles, named_heading
+from latent_probes.stimuli.roles import ID_HEADINGS, PATH_HEADINGS, Roles, named_heading
 from latent_probes.stimuli.split_columns import splits_of
 from latent_probes.stimuli.splits import BOTH_SIDES, class_folder, kind_of, other_side
 from latent_probes.stimuli.tables import MISSING, Table, heading_key, meaning, one_spelling
@@ -66,6 +66,8 @@ class _Reader:
         self._rows += [prefix + row for row in table.rows] if prefix else table.rows
         self._add_photos(table, roles.path)
         guessed = "path" not in self._layout.column and heading_key(roles.path) not in ("image", "img", "photo")
+        if guessed and heading_key(roles.path) in ID_HEADINGS:
+            self._notes[f"Each photo's file is found by its name in the column {roles.path!r}."] = None
         paths = table.find(PATH_HEADINGS)
         if guessed and roles.path in table.image_columns and paths not in (None, roles.path):
             self._notes[f"The photos are the bytes in the column {roles.path!r}, not the files in {paths!r}."] = None

@@ -128,6 +128,7 @@ def _parsed(path: Path, lines: list[str], start: int, spaced: bool, columns: Hea
         rows = [(start + reader.line_num, [cell.strip() for cell in row]) for row in reader]
     except csv.Error as error:
         raise DataError(f"{path} cannot be read as CSV ({error}). Check its quotes.") from error
+    _require_closed_quotes(path, rows, odd=sum(line.count('"') for line in body) % 2 == 1)
     header = rows.pop(0)[1] if headed else [str(place) for place in range(1, len(rows[0][1]) + 1)]
     if not _fits(header, columns):
         raise DataError(
@@ -141,6 +142,14 @@ def _parsed(path: Path, lines: list[str], start: int, spaced: bool, columns: Hea
         return [row[place] if place < len(row) else "" for row in kept.values()]
 
     return Table(path, header, [f"line {line}" for line in kept], read, headed=headed)
+
+
+def _require_closed_quotes(path: Path, rows: list[tuple[int, list[str]]], *, odd: bool) -> None:
+    """A stray quote makes one cell of all the rows down to the next quote, or to the end."""
+    for line, row in rows:
+        below = [part for cell in row for part in cell.splitlines()[1:]]
+        if below and ((odd and line == rows[-1][0]) or any(map(_names_an_image, below))):
+            raise DataError(f"{path}, line {line - len(below)} opens a quote that takes in the rows below. Close it.")
 
 
 def _data_rows(path: Path, header: list[str], rows: list[tuple[int, list[str]]], spaced: bool) -> dict[int, list[str]]:

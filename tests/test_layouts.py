@@ -369,3 +369,32 @@ def test_a_split_under_another_heading_is_named_and_can_be_used(tmp_path, headin
 def test_labels_that_are_lists_or_rounded_numbers_are_remarked_on(labels, phrase):
     album = read([(numbered.photo(n), labels[n % 3]) for n in LABELS])
     assert phrase in said(album) if phrase else len(album.notes) == 1
+
+
+def test_an_id_that_only_counts_the_rows_is_not_taken_for_the_file(tmp_path):
+    save(tmp_path, "{}.png".format, range(13))
+    file = write(tmp_path / "t.csv", ["id,fname,species", *(f"{n + 1},{n}.png,{LABELS[n]}" for n in LABELS)])
+    assert by_number(read(file, column={"label": "species"}).entries) == LABELS
+    write(file, ["id,label", *(f"{n},{LABELS[n]}" for n in LABELS)])
+    assert "by its name in the column 'id'" in said(read(file))
+
+
+@pytest.mark.parametrize(("suffix", "quoted"), [("", [3]), (".png", [3, 6])])
+def test_a_stray_quote_does_not_swallow_rows(tmp_path, suffix, quoted):
+    rows = [f"{n}{suffix}," + '"' * (n in quoted) + LABELS[n] for n in LABELS]
+    with pytest.raises(ProbeError, match="line 5 opens a quote"):
+        read(write(save(tmp_path, "{}.png".format) / "t.csv", ["path,label", *rows]))
+    rows = [f'{n}{suffix},{LABELS[n]},"two, and\nthree"' for n in LABELS]
+    assert by_number(read(write(tmp_path / "t.csv", ["path,label,caption", *rows])).entries) == LABELS
+
+
+def test_a_shards_split_may_follow_a_number_in_its_name(tmp_path):
+    for name, numbers in zip(("test", "train"), SPLIT, strict=True):
+        frame = pd.DataFrame([{"image": encoded(n), "label": LABELS[n]} for n in numbers])
+        frame.to_parquet(tmp_path / f"pets-10-{name}.parquet")
+    assert sides(read(tmp_path)) == SPLIT
+
+
+def test_a_label_table_above_the_folder_is_named(tmp_path):
+    save(tmp_path, lambda n: f"images/batch{n % 2}/{n}.png"), write(tmp_path / "metadata.csv", ["file_name,label"])
+    assert "The folder above has metadata.csv" in said(read(tmp_path / "images"))
