@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from latent_probes.errors import listed
 from latent_probes.results.model import Results
+from latent_probes.results.records import ProbeResult
 
 
 def flattered(results: Results) -> list[str]:
@@ -18,9 +19,15 @@ def flattered(results: Results) -> list[str]:
     return sentences
 
 
+def offer(results: Results, result: ProbeResult) -> str | None:
+    """A checkpoint that has regressed, or whose preprocessing is at fault, needs repair and not a map."""
+    fallen = {c.encoder for c in results.comparison if c.change == "regressed" and c.fails}
+    return None if result.encoder in fallen or result.encoder in results.faults() else result.fix
+
+
 def command_lines(results: Results) -> list[str]:
     """One command, for the first failing cell that has one."""
-    cells = [result for result in results.results if result.fix]
+    cells = [result for result in results.results if offer(results, result)]
     if not cells:
         return []
     others = f" The report has the command for {len(cells) - 1} more." if len(cells) > 1 else ""

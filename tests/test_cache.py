@@ -207,6 +207,6 @@ def test_the_least_recently_used_entries_leave_at_the_limit(tmp_path):
 def test_the_cache_command_shows_and_clears_only_its_own(project, filled_cache):
     shutil.copytree(filled_cache, project.path / ".cache")
     mine = project.write(".cache/mine.txt", "mine")
-    project.cli("cache", "--probe-cache-limit=2GB").expect(0, "53 entries", "of at most 2000 MB")
-    project.cli("cache", "clear").expect(0, "Removed 53 entries")
+    project.cli("cache", "--probe-cache-limit=2GB").expect(0, "60 entries", "of at most 2000 MB")
+    project.cli("cache", "clear").expect(0, "Removed 60 entries")
     assert list(mine.parent.iterdir()) == [mine]

@@ -132,7 +132,7 @@ def test_a_control_neither_leads_nor_makes_a_leader(control):
         rows = [cell("p", "scale", margins), cell("p", "a", half), cell("p", "b", np.roll(half, 1))]
         assert ranking(results_of(rows, specs={"scale": control})) == [] != ranking(results_of(rows))
         assert advice(rows, scale=control).startswith("The encoders are tied")
-        assert advice(rows[:2], scale=control).startswith("a passes 0 and fails 1")
+        assert advice(rows[:2], scale=control).startswith("a cannot reliably pass p.")
     assert "controls, so none is ranked" in advice(rows[:2], scale=control, a="pixels")
 
 

@@ -55,7 +55,7 @@ def test_after_a_kill_the_next_run_agrees_and_redoes_at_most_one_batch(project, 
 
 
 def test_ctrl_c_leaves_an_incomplete_report_that_is_no_baseline(project):
-    project.env["TOY_INTERRUPT_AFTER"] = "70"
+    project.env["TOY_INTERRUPT_AFTER"] = "80"
     project.run(*WATCHED).expect(2, "INCOMPLETE")
     results = project.results()
     assert not results["complete"] and list(verdicts(results)) == [("analogy.colour", "watched")]

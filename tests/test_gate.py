@@ -163,7 +163,7 @@ def test_a_sweep_takes_steps_in_natural_order_and_names_the_first_to_regress(pro
         filters.copy_(filters.mean(dim=1, keepdim=True).expand_as(filters))
     for step in (100, 200):
         tiny.save(model, project.path / f"run/step-{step}")
-    run_here(project, "-m", "hue", "--probe-model=run/step-*").expect(1, "hue.transfer first regressed at step-100")
+    run_here(project, "-m", "hue", "--probe-model=run/step-*").expect(1, "on drawings first regressed at step-100")
     results = project.results()
     assert results["sweeps"][0]["steps"] == ["step-9", "step-10", "step-100", "step-200"]
     assert changes(results)["hue.transfer", "step-10"] == "unchanged"

@@ -49,7 +49,7 @@ def bursts():
 
 def test_a_fall_of_map_fails_and_breaks_the_tie_in_recall(bursts):
     (comparison,), (lead,) = bursts.comparison, bursts.ranking
-    assert (comparison.change, comparison.scores) == ("regressed", (1, 1)) and "(mAP 1.00 to 0." in said(bursts)
+    assert (comparison.change, comparison.scores) == ("regressed", (1, 1)) and ": mAP 1.00 to 0." in said(bursts)
     assert (lead.better, lead.by) == ("old", "map")
 
 

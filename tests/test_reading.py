@@ -107,3 +107,10 @@ def test_a_shift_that_comes_with_a_gain_is_not_advised_against():
     said = " ".join(answer.opening(results).sentences)
     assert results.comparison[0].change == "shifted" and "Its score there improved from 0.00 to 1.00." in said
     assert "No probe regressed." in said and "Keep the old" not in said
+
+
+def test_no_fix_is_offered_for_a_checkpoint_that_regressed():
+    models = {"old": "py:support.toys:colour_and_shape", "new": "py:support.toys:shape_only"}
+    options = {"probes": ["analogy.colour"], "search": 0}
+    assert all("latent-probes fix" in text.replace("\\", "") for text in every_format(evaluate(models, **options)))
+    assert not any("linear map" in text for text in every_format(evaluate(models, against="old", **options)))

@@ -247,7 +247,7 @@ def test_the_reports_set_a_twin_beside_its_drawing_and_open_on_where_they_disagr
 
 def test_few_trials_are_not_called_agreement(photos):
     said = answer.opening(run(photo_toys.sees_tints(), photos, ["analogy.colour"], photo_trials=3)).sentences
-    assert f"Drawings and photos are not shown to disagree, but the trials do not settle {COLOUR}." in said
+    assert f"Drawings and photos are not shown to disagree, but it is inconclusive for {COLOUR}." in said
 
 
 def test_a_row_warns_with_no_photos_where_the_measured_table_says_so(tmp_path):
@@ -255,7 +255,7 @@ def test_a_row_warns_with_no_photos_where_the_measured_table_says_so(tmp_path):
     results.save(tmp_path / "report")
     table = json.loads((ROOT / "reports" / "public_twins.json").read_text())
     drawn = json.loads((ROOT / "reports" / "recorded.json").read_text())["encoders"]
-    rows = {line.split()[1]: line for line in markdown.render(results).splitlines() if line.startswith("| ")}
+    rows = {p: line for line in markdown.render(results).splitlines() for p in TWINNED if f"? ({p})" in line}
     warned = []
     for probe in TWINNED:
         failing = [r["encoder"] for r in table if (r["probe"], r["verdict"]) == (probe, "fail")]

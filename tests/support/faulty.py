@@ -23,7 +23,8 @@ class Watched:
                 file.write("." * len(images))
         if self.after is not None and self.seen > self.after:
             return self.trouble(images)
-        return self.inner(images)
+        # The toy reads at most 256 colours, and some anchors have more.
+        return self.inner([image if image.getcolors(256) else image.quantize().convert("RGB") for image in images])
 
 
 def watched():
