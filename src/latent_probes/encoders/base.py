@@ -40,8 +40,8 @@ class Description:
     #: Whether its input is one picture of normalised pixels, which can also be made in other ways than its own.
     takes_pixels: bool = False
     is_export: bool = False
-    #: Whether its vectors are whole numbers that fit in a byte, as packed bits are.
-    whole_bytes: bool = False
+    #: Whether its vectors are whole numbers of the kind that packed bits are.
+    may_be_packed: bool = False
     #: Where it runs and in what, if the run's options do not decide that.
     device: str = ""
     dtype: str = ""

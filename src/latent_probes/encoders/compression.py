@@ -40,4 +40,4 @@ class CompressedEncoder(MappedEncoder):
         raise NotApplicableError("only its vector is compressed, not its patches")
 
     def describe(self) -> Description:
-        return replace(super().describe(), outputs=["vector"], notes=[], whole_bytes=False)
+        return replace(super().describe(), outputs=["vector"], notes=[], may_be_packed=False)

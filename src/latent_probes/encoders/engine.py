@@ -31,7 +31,7 @@ Outputs: TypeAlias = dict[str, Sequence[Array]]
 #: The kinds of a block's outputs start with this, as in "block 3 cls" and "block 3 patches".
 BLOCK = "block "
 #: The name of a cached description. It changes with the fields of `Description`.
-_DESCRIBED = "description 2"
+_DESCRIBED = "description 3"
 _EVERY_BLOCK = range(1, 10_000)
 _OUT_OF_MEMORY = re.compile(
     "out of memory|can't allocate memory|not enough memory|paging file is too small|bad.alloc"
@@ -102,7 +102,7 @@ class Engine:
         self._description: Description | None = None
         self._block_outputs: list[str] | None = None
         self._seen: set[str] = set()
-        self._whole_bytes = False
+        self._may_be_packed = False
 
     @property
     def backend(self) -> Backend:
@@ -142,7 +142,7 @@ class Engine:
 
     def _describe(self, kinds: list[str]) -> dict[str, Any]:
         outputs = sorted(kind for kind in kinds if not kind.startswith(BLOCK))
-        return asdict(replace(self.backend.describe(), outputs=outputs, whole_bytes=self._whole_bytes))
+        return asdict(replace(self.backend.describe(), outputs=outputs, may_be_packed=self._may_be_packed))
 
     def _inspect(self, blocks: Collection[int]) -> list[str]:
         """Run the anchors and give the kinds of output. Cache nothing of a model that has collapsed."""
@@ -242,7 +242,7 @@ class Engine:
                     continue
                 self.count(len(batch), 0)
                 if self._description is None:
-                    self._whole_bytes = "tokens" not in outputs and _are_bytes(np.concatenate(outputs["vector"]))
+                    self._may_be_packed = "tokens" not in outputs and _may_be_packed(np.concatenate(outputs["vector"]))
                 yield (start, {kind: [self._finish(kind, a) for a in arrays] for kind, arrays in outputs.items()})
                 prepared, start = prepared[len(batch) :], start + len(batch)
 
@@ -257,11 +257,12 @@ class Engine:
         return unit(array).astype(np.float32)
 
 
-def _are_bytes(values: Array) -> bool:
-    """Signs and single bits are not."""
+def _may_be_packed(values: Array) -> bool:
+    """Whether they are bytes, or whole numbers that fill a wider word. Signs and single bits are neither."""
     low, high = float(values.min()), float(values.max())
-    fit = (low >= 0 and high <= 255) or (low >= -128 and high <= 127)
-    return fit and high - low > 2 and bool((values == np.rint(values)).all())
+    are_bytes = ((low >= 0 and high <= 255) or (low >= -128 and high <= 127)) and high - low > 2
+    are_words = any(2 ** (bits - 2) <= max(high, -low) <= 2**bits for bits in (16, 32, 64))
+    return (are_bytes or are_words) and bool((values % 1 == 0).all())
 
 
 def _by_digest(images: Images) -> dict[str, Image.Image]:

@@ -31,6 +31,7 @@ def load(
 ) -> Encoder:
     """The encoder that `spec` names. Its weights are loaded at the first image that is not in the cache.
 
+    `spec` is what `--probe-model` takes, and the other arguments are the flags of the same names.
     `cache` is a folder, None for the user's cache folder, or False for none. `seed` is the stand-in's.
     """
     for name, value, choices in [("readout", readout or "cls", READOUTS), ("dtype", dtype, DTYPES)]:

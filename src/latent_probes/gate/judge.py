@@ -78,6 +78,8 @@ class _Case:
         if old is not None:
             excused = gap.status == "not-applicable" and self.policy.direction(probe) == "ignored"
             reason = f"the baseline has it and this run lacks it ({gap.reason.rstrip('.')})"
+            if gap.status == "not-applicable" and not excused:
+                reason += ". If that is meant, leave it out with -m, or give --probe-direction PROBE=ignored"
             into.comparison.append(
                 Comparison(
                     probe=probe, encoder=name, against=old.encoder, change="regressed", fails=not excused, reason=reason

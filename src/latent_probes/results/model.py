@@ -172,6 +172,8 @@ class Compression(Record):
 
 
 class Results(Findings):
+    """All that a run measured, with its verdict. `evaluate` and `read_results` return it."""
+
     schema_version: int = Field(default=SCHEMA, alias="schema")
     tool: str = "latent-probes"
     complete: bool

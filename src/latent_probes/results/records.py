@@ -49,8 +49,8 @@ class EncoderInfo(Record):
     compressed: Compressed | None = None
     #: Whether it is an exported graph, which may compute something else than the readout that it inherits.
     export: bool = False
-    #: Whether its vectors are whole numbers that fit in a byte, as packed bits are.
-    whole_bytes: bool = False
+    #: Whether its vectors are whole numbers of the kind that packed bits are.
+    may_be_packed: bool = False
     device: str | None = None
     dtype: str | None = None
     preprocessing: str | None = None

@@ -16,12 +16,15 @@ from latent_probes.numerics.distances import Array, unit
 # Every difference here is 1 less a cosine.
 #: Vectors that differ by less on every image need no explanation.
 ALIKE = 1e-4
-#: A fault is named if it leaves at most this share of the difference, and at most this difference.
+#: A fault is named if it leaves at most this share of the difference, and at most this difference on most images.
 SHARE_LEFT, MOST_LEFT = 0.25, 0.15
+#: Noise, such as int8's, can be as large as the fault. So it is also named if, over at least this many images, it
+#: leaves on average this share of each one's difference. For weights changed at random, the best leaves more.
+_SEVERAL, _SHARE_LEFT_OF_EACH = 3, 2 / 3
 #: One that leaves this share ends the search.
 _EXACT = 0.01
-#: Every variant is tried on one image, and this many of the best on the others.
-_FINALISTS = 3
+#: Every variant is tried on two images. Of those that leave under this share, so many of the best go on to the rest.
+_PROMISING, _FINALISTS = 0.9, 3
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,7 @@ class Explanation:
     #: The share of the difference that is left, and the mean cosine then.
     left: float
     cosine: float
+    convincing: bool
 
 
 def _difference(one: Array, other: Array) -> float:
@@ -47,6 +51,14 @@ def _attempt(embed: Embed, image: Image.Image) -> Array | None:
     return vector if vector is not None and np.isfinite(vector).all() else None
 
 
+def _convincing(before: Array, after: Array) -> bool:
+    """The differences, image by image, without the variant and with it."""
+    shares = (after / np.maximum(before, ALIKE))[np.maximum(before, after) >= ALIKE]
+    most_of_it = after.sum() <= SHARE_LEFT * before.sum()
+    part_of_each = len(shares) >= _SEVERAL and shares.mean() <= _SHARE_LEFT_OF_EACH
+    return bool((most_of_it or part_of_each) and np.median(after) <= MOST_LEFT)
+
+
 @dataclass(frozen=True)
 class Suspect:
     """An encoder that can be run, and the vectors of the images that it gives and that its counterpart does."""
@@ -57,37 +69,38 @@ class Suspect:
     own: Array
     others: Array
 
-    def _tried(self, variant: Variant, most: int) -> Explanation | None:
-        """On the first `most` images that the variant can be made of."""
+    def _tried(self, variant: Variant, in_full: bool) -> Explanation | None:
+        """On all the images that the variant can be made of, or on the two of them whose vectors differ most."""
         before, after, strayed = list[float](), list[float](), list[float]()
-        for image, own, other in zip(self.images, self.own, self.others, strict=True):
-            if len(after) < most and (vector := _attempt(variant.embed, image)) is not None:
+        rows = zip(self.images, self.own, self.others, strict=True)
+        for image, own, other in sorted(rows, key=lambda row: -_difference(*row[1:])):
+            if (in_full or len(after) < 2) and (vector := _attempt(variant.embed, image)) is not None:
                 before.append(_difference(own, other))
                 after.append(_difference(vector, other))
-                if variant.premise and most > 1:
+                if variant.premise and in_full:
                     same = _attempt(variant.premise, image)
                     strayed.append(1.0 if same is None else _difference(same, own))
         if max(before, default=0) < ALIKE or sum(strayed) > sum(before) / 2:
             return None
-        wording = variant.wording.replace("{}", self.name)
-        return Explanation(variant.cause, wording, sum(after) / sum(before), 1 - float(np.mean(after)))
+        wording, left = variant.wording.replace("{}", self.name), sum(after) / sum(before)
+        convincing = _convincing(np.array(before), np.array(after))
+        return Explanation(variant.cause, wording, left, 1 - float(np.mean(after)), convincing)
 
     def _finalists(self) -> Iterator[Variant]:
         screened = []
         for variant in variants_of(self.encoder):
             if self.own.shape != self.others.shape and variant.cause != "readout":
                 continue
-            if (found := self._tried(variant, 1)) and found.left <= _EXACT:
+            if (found := self._tried(variant, False)) and found.left <= _EXACT:
                 yield variant
-            elif found and found.left <= 2 * SHARE_LEFT:
+            elif found and found.left <= _PROMISING:
                 screened.append((found.left, variant))
         yield from (variant for _, variant in sorted(screened, key=lambda pair: pair[0])[:_FINALISTS])
 
     def explanation(self) -> Explanation | None:
         good = []
         for variant in self._finalists():
-            found = self._tried(variant, len(self.images))
-            if found and found.left <= SHARE_LEFT and found.cosine >= 1 - MOST_LEFT:
+            if (found := self._tried(variant, True)) and found.convincing:
                 good.append(found)
                 if found.left <= _EXACT:
                     break

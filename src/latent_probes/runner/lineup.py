@@ -154,7 +154,7 @@ class LineUp:
                 "readout": description.readout,
                 "tokenizer": isinstance(encoder, Tokenizer),
                 "export": description.is_export,
-                "whole_bytes": description.whole_bytes,
+                "may_be_packed": description.may_be_packed,
                 "device": description.device or options.device.partition(":")[0],
                 "dtype": description.dtype or options.dtype,
                 "preprocessing": description.preprocessing,

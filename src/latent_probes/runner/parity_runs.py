@@ -58,7 +58,8 @@ class ParityRuns:
             suspects = [Suspect(against, live, images, before, after)] if live else []
             suspects.append(Suspect(name, encoder, images, after, before))
             opened = [suspect for suspect in suspects if is_open(suspect.encoder)]
-            for suspect in (opened[:1] or suspects) if differ(before, after) else []:
+            worth_trying = (opened if new.export else opened[:1]) or suspects  # a graph may normalise for itself
+            for suspect in worth_trying if differ(before, after) else []:
                 if found := suspect.explanation():
                     return found
         return None

@@ -37,9 +37,9 @@ from latent_probes.stimuli.sampler import SAMPLER_VERSION
 from latent_probes.stimuli.trials import Grid, grid_to_json
 
 _LIBRARIES = ("torch", "transformers", "numpy", "pillow", "scikit-learn", "hypothesis")
-_WHOLE_BYTES = (
-    "The vectors of {} are whole numbers that fit in a byte, and were scored as numbers. If they are packed bits, "
-    "these scores are wrong: return np.unpackbits(codes, axis=1) * 2.0 - 1, whose cosine follows Hamming distance."
+_MAY_BE_PACKED = (
+    "The vectors of {} are whole numbers, and were scored as such. If they are packed bits, these scores are wrong: "
+    "return np.unpackbits(codes.view(np.uint8), axis=1) * 2.0 - 1, whose cosine follows Hamming distance."
 )
 
 
@@ -215,8 +215,8 @@ class Runner:
             gap.question = probe.question if probe else ""
         shown = {*plan.job.cells, *map(self._references.get, plan.job.cells)}
         encoders = {n: found.encoders.get(n) or self.lineup.info(n) for n in self.lineup.columns if n in shown}
-        if packed := [name for name, info in encoders.items() if info.whole_bytes]:
-            run.notes = [*run.notes, _WHOLE_BYTES.format(listed(packed))]
+        if packed := [name for name, info in encoders.items() if info.may_be_packed]:
+            run.notes = [*run.notes, _MAY_BE_PACKED.format(listed(packed))]
         return Results.model_validate(dict(found) | {"encoders": encoders, "complete": complete, "run": run})
 
     def judged_cell(self, plan: Plan, found: Findings, probe: str, name: str) -> Results:

@@ -16,15 +16,19 @@ from latent_probes.encoders.base import CUSTOM, Description
 from latent_probes.encoders.engine import Options
 from latent_probes.encoders.model_files import ModelFiles
 from latent_probes.encoders.spec import READOUTS
-from latent_probes.errors import ProbeError, listed
+from latent_probes.errors import ProbeError, listed, one_line
 from latent_probes.stimuli.study import ANCHORS
 
 #: How far a vector may move with its batch, as a share of its length: by float32's rounding, and by float16's.
 _ROUNDING, _HALF_ROUNDING = 2e-5, 3e-3
 _BATCH_NOTE = (
-    "Its vector for an image depends on the others in the batch, as under dynamic int8 quantisation, so each image "
-    "was run alone. In batches, it gives other vectors than these."
+    "An image's vector depends on the others in its batch, as under dynamic int8 quantisation, so each image was run "
+    "alone. If you run it in batches, it gives other vectors than these."
 )
+
+
+def _moved(vectors: torch.Tensor, before: torch.Tensor) -> float:
+    return float(((vectors - before).norm(dim=1) / before.norm(dim=1)).max())
 
 
 class _ProcessorAlone(TorchBackend):
@@ -54,16 +58,36 @@ class ExportBackend(TorchBackend):
         self.graph, self.base, self._output, self._asked = graph, base, output, options.readout
         self.batch_size = options.batch_size or graph.fixed_batch or (32 if graph.device != "cpu" else self.batch_size)
         self._together = (graph.largest_batch or self.batch_size) if self._takes_batches() else 1
-        if graph.is_joint:
-            description.notes.append("Only its image half is run. Any text vectors are its base's.")
 
     def preprocess(self, image: Image.Image) -> Tensors:
         return self.base.preprocess(image)
 
+    def _note(self, note: str) -> None:
+        if note not in self.description.notes:
+            self.description.notes.append(note)
+
+    def _alone(self, inputs: Tensors) -> torch.Tensor:
+        try:
+            return self._read(self.batch([inputs]), False)["vector"]
+        except ProbeError:
+            raise
+        except Exception as error:
+            raise ProbeError(
+                f"{self.graph.spec} loads, but fails on pixels of shape {tuple(inputs['pixel_values'].shape)} "
+                f"({one_line(error)}). Export it with one image of that size as its example, or give the size that "
+                "it was exported at, as in BASE(image_size=384)+FILE."
+            ) from error
+
     def _takes_batches(self) -> bool:
-        """Whether two unlike images have the same vectors together as apart."""
-        pair = [self.preprocess(anchor.draw()) for anchor in (ANCHORS[0], ANCHORS[2])]
-        apart = torch.cat([self._read(self.batch([one]), False)["vector"] for one in pair])
+        """Whether a bold image and a faint one have the same vectors together as apart."""
+        faint = ANCHORS[3].draw().point(lambda value: 112 + value // 8)
+        pair = [self.preprocess(image) for image in (ANCHORS[0].draw(), faint)]
+        apart = torch.cat([self._alone(one) for one in pair])
+        if _moved(self._alone(pair[0]), apart[:1]) > _HALF_ROUNDING:
+            raise ProbeError(
+                f"{self.graph.spec} gives two different vectors for one image. Export it after model.eval(), and "
+                "with any random masking turned off."
+            )
         if self.graph.largest_batch == 1:
             return False
         try:
@@ -72,9 +96,9 @@ class ExportBackend(TorchBackend):
             return False
         if together.shape != apart.shape:
             return False
-        moved = float(((together - apart).norm(dim=1) / apart.norm(dim=1)).max())
+        moved = _moved(together, apart)
         if moved > _HALF_ROUNDING and self.graph.image.dtype != torch.bfloat16:
-            self.description.notes.append(_BATCH_NOTE)
+            self._note(_BATCH_NOTE)
         return moved <= _ROUNDING
 
     def run(self, inputs: Tensors, patches: bool, blocks: Collection[int]) -> Tensors:
@@ -95,16 +119,21 @@ class ExportBackend(TorchBackend):
         outputs, grid = self._sorted(inputs)
         return outputs.readouts(grid, self.base.description.readout, self.base.pooled_as)
 
+    def _as_it_is(self, name: str, vectors: Tensors) -> torch.Tensor:
+        """Its name does not say which readout it is. It could even be a classifier's scores."""
+        self._note(f"Its vector is its output {name!r}, of {vectors[name].shape[1]} numbers, taken as it is.")
+        return vectors[name]
+
     def _vector(self, outputs: SortedOutputs, grid: torch.Tensor | None) -> torch.Tensor:
         readout = self.base.description.readout
         present, unnamed = outputs.readouts(grid, readout, self.base.pooled_as), outputs.unnamed
         meant = [name for name in unnamed if re.search("embed|feature|vector", name)]
         if len(meant) == 1 and not (self._asked and readout in present):
-            return unnamed[meant[0]]
+            return self._as_it_is(meant[0], unnamed)
         if readout in present:
             return present[readout]
         if len(unnamed) == 1:
-            return next(iter(unnamed.values()))
+            return self._as_it_is(next(iter(unnamed)), unnamed)
         if not unnamed and outputs.vectors and not self._asked and (outputs.hidden is None or readout == CUSTOM):
             self.description.readout = CUSTOM
             return present["projected" if "projected" in present else "pooled"]

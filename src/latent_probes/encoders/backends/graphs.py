@@ -11,7 +11,8 @@ from latent_probes.encoders.backends.runtime import Tensors
 from latent_probes.errors import ProbeError, listed
 
 #: A joint graph wants a text too. Any will do, since the image's vector does not depend on it.
-_TEXT_INPUTS = ("input_ids", "attention_mask", "position_ids", "token_type_ids", "text", "input_text")
+_TEXTS = ("input_ids", "text", "input_text")
+_TEXT_INPUTS = (*_TEXTS, "attention_mask", "position_ids", "token_type_ids")
 _TEXT_LENGTH = 2
 
 
@@ -40,7 +41,7 @@ class Graph(ABC):
 
     @property
     def is_joint(self) -> bool:
-        return any(port.name in _TEXT_INPUTS for port in self.ports)
+        return any(port.name in _TEXTS for port in self.ports)
 
     def _image_port(self) -> Port:
         named = [port for port in self.ports if port.name == "pixel_values"]
@@ -63,6 +64,8 @@ class Graph(ABC):
         rows = [min(row, count - 1) for row in range(self.fixed_batch or count)]
         batch = {name: tensor[rows] for name, tensor in inputs.items()}
         outputs = self.call({port.name: self._value(port, batch).to(port.dtype) for port in self.ports})
+        if len(rows) == 1:  # a model that ends in squeeze() drops the axis of a batch of one
+            outputs = {name: out[None] if out.ndim == 1 and len(out) > 1 else out for name, out in outputs.items()}
         return {name: out[:count] for name, out in outputs.items() if out.ndim > 1 and len(out) == len(rows)}
 
     def _value(self, port: Port, batch: Tensors) -> torch.Tensor:

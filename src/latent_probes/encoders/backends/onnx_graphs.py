@@ -29,16 +29,22 @@ def _tensors(graph: Any) -> Iterator[Any]:
             yield from _tensors(inner)
 
 
-def external_data(file: Path) -> list[str]:
-    """The names of the files beside it that hold its weights."""
+def external_data(file: Path) -> dict[str, int]:
+    """The names of the files beside it that hold its weights, and the least size of each in bytes."""
     try:
         model = onnx.load(file, format="protobuf", load_external_data=False)
     except DecodeError as error:
         if looks_like_onnx(head_of(file)):
             raise ProbeError(f"{file} is truncated or damaged ({one_line(error)}). Copy or export it again.") from error
         raise ProbeError(f"{file} is no ONNX file. If it is a checkpoint, give it its own ending.") from error
-    entries = (entry for tensor in _tensors(model.graph) for entry in tensor.external_data)
-    return sorted({entry.value for entry in entries if entry.key == "location"})
+    if not model.graph.output:
+        raise ProbeError(f"{file} holds no ONNX graph. Copy or export it again.")
+    sizes: dict[str, int] = {}
+    for tensor in _tensors(model.graph):
+        if place := {entry.key: entry.value for entry in tensor.external_data}:
+            end = int(place.get("offset", 0)) + int(place.get("length", 0))
+            sizes[place["location"]] = max(end, sizes.get(place["location"], 0))
+    return sizes
 
 
 def _session(file: Path, options: Options) -> Any:

@@ -23,6 +23,7 @@ from latent_probes.encoders.registry import Source
 from latent_probes.encoders.spec import Spec
 from latent_probes.errors import NotApplicableError, ProbeError, listed
 from latent_probes.numerics.distances import Array
+from latent_probes.stimuli.study import ANCHORS
 
 _PROCESSOR = "preprocessor_config.json"
 _CONFIGS = ("config.json", "open_clip_config.json")
@@ -44,10 +45,14 @@ class _OnABase(CachedEncoder):
         try:
             return self._open_base()
         except ProbeError as error:
-            raise NotApplicableError(f"its text tower would be its base's. {error}") from error
+            raise NotApplicableError(f"its text tower is its base's, which could not be opened. {error}") from error
 
     def embed_text(self, texts: Sequence[str]) -> Array:
-        return self._base.embed_text(texts)
+        vectors = self._base.embed_text(texts)
+        own = self.describe().readout, self.embed([ANCHORS[0].draw()]).shape[1]
+        if own != (self._base.describe().readout, vectors.shape[1]):
+            raise NotApplicableError("its vectors are not in the space of its base's text tower")
+        return vectors
 
     def text_key(self) -> str:
         return self._base.text_key()
@@ -87,17 +92,19 @@ def _graph_file(path: Path) -> Path:
 def _with_its_data(file: Path, store: Cache) -> list[Path]:
     """The graph, and the files that hold its weights."""
 
-    def read() -> list[str]:
+    def read() -> dict[str, int]:
         from latent_probes.encoders.backends.onnx_graphs import external_data
 
         return external_data(file)
 
     if refusal := foreign(file):
         raise ProbeError(refusal)
-    names = store.fact(digest("external data", Files([file]).digests(store, [file])), read)
-    if absent := [name for name in names if not (file.parent / name).is_file()]:
+    sizes = store.fact(digest("sizes of external data", Files([file]).digests(store, [file])), read)
+    if absent := [name for name in sizes if not (file.parent / name).is_file()]:
         raise ProbeError(f"{file} keeps its weights in {listed(absent, 2)}, which is not beside it. Copy that too.")
-    return [file, *(file.parent / name for name in names)]
+    if short := [name for name, size in sizes.items() if (file.parent / name).stat().st_size < size]:
+        raise ProbeError(f"{file} keeps its weights in {short[0]}, which is truncated. Copy that again.")
+    return [file, *(file.parent / name for name in sizes)]
 
 
 def _blueprint(spec: Spec, base: Spec, opening: Opening) -> CachedEncoder:

@@ -1,0 +1,125 @@
+"""How far a shipped model's vectors agree with the old ones, and which fault explains the rest."""
+
+import hashlib
+import json
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image, ImageOps
+
+from latent_probes import evaluate, read_results
+from latent_probes.reports import markdown
+from latent_probes.stimuli.anchors import SHAPED_ANCHORS
+from support import deployed, exporting, plain_search, tiny, toys
+from support.photo_toys import album
+from support.project import QUICK
+from support.running import run_here
+
+BRIEF = {"probes": ["spatial.invariance"], "trials": 2, "search": 0, "allow_undecided": True}
+
+
+@pytest.fixture(scope="module")
+def model():
+    return tiny.build("vit")
+
+
+@pytest.fixture(scope="module")
+def checkpoint(model, tmp_path_factory):
+    return tiny.save(model, tmp_path_factory.mktemp("parity") / "old")
+
+
+@pytest.fixture(scope="module")
+def asked(checkpoint):
+    """The tests share a cache, which holds the checkpoint's vectors under each fault."""
+    return BRIEF | {"cache": checkpoint.parent / "cache"}
+
+
+def service(model):
+    """With the preprocessing of `tiny.processor`."""
+    processor = tiny.processor()
+    return deployed.Service(deployed.in_torch(model), 64, 72, mean=processor.image_mean, deviation=processor.image_std)
+
+
+@pytest.mark.parametrize("cause", deployed.FAULTS)
+def test_a_fault_is_named_and_fails_the_gate(cause, model, checkpoint, asked):
+    results = evaluate({"old": checkpoint, "new": service(model).broken(cause)}, against="old", **asked)
+    assert [row.cause for row in results.parity] == [cause]
+    assert not results.passed and results.gate.reasons[0].endswith("; do not re-index.")
+    assert [answer.needed for answer in results.reindexing] == [False]
+
+
+@pytest.mark.parametrize("change", ["nothing", "other weights", "float16"])
+def test_no_fault_is_named_where_there_is_none(change, checkpoint, asked):
+    model = tiny.build("vit")
+    changed = {"nothing": lambda: model, "other weights": lambda: tiny.trained(model, 0.02), "float16": model.half}
+    results = evaluate({"old": checkpoint, "new": service(changed[change]())}, against="old", **asked)
+    assert [row.cause for row in results.parity] == [None]
+    assert "do not re-index" not in markdown.render(results)
+
+
+def test_a_graph_that_normalises_for_itself_is_found_against_a_baseline(model, checkpoint, asked, tmp_path):
+    class Normalising(exporting.Giving):
+        def forward(self, pixel_values):
+            mean, deviation = (torch.tensor(one)[:, None, None] for one in (old.mean, old.deviation))
+            return super().forward((pixel_values - mean) / deviation)
+
+    old, module = service(model), Normalising(model.base_model, lambda output: output.last_hidden_state[:, 0])
+    file = exporting.to_onnx(module, (torch.zeros(1, 3, 64, 64),), tmp_path / "m.onnx")
+    results = evaluate(f"{checkpoint}+{file}", name="new", baseline=evaluate(checkpoint, **asked), **asked)
+    assert results.gate.reasons[0].startswith("new matches the baseline when new is given values from 0 to 1")
+
+
+def test_the_command_fails_on_a_fault_and_so_does_compare(checkpoint, project):
+    project.write(
+        "ship.py",
+        "from PIL import Image\nfrom latent_probes import load\n"
+        f"def bgr(): return lambda ims: OLD.embed([Image.merge('RGB', i.split()[::-1]) for i in ims])\n"
+        f"OLD = load({str(checkpoint)!r})\n",
+    )
+    models = [f"--probe-model=old={checkpoint}", "--probe-model=new=py:ship.py:bgr", "--probe-against=old"]
+    said = "new matches old when red and blue are swapped. Fix its preprocessing; do not re-index."
+    lenient = ["--probe-trials=2", "--probe-direction=ignored"]
+    run_here(project, *QUICK, *models, *lenient).expect(1, said, "1 failed")
+    assert said in (project.path / "probe-report/index.html").read_text()
+    assert project.results()["parity"][0]["cause"] == "channel-order"
+    project.cli("compare", "probe-report/results.json", "--probe-against=old", lenient[1]).expect(1, said)
+
+
+def thumbnails(fit):
+    return lambda images: np.array([np.asarray(fit(image), float).ravel() - 127.5 for image in images])
+
+
+CROPPED = thumbnails(lambda image: ImageOps.fit(image, (8, 8)))
+SQUASHED = thumbnails(lambda image: image.resize((8, 8)))
+
+
+def test_squashing_shows_in_the_drift_and_an_old_baseline_keeps_its_square_anchors(tmp_path):
+    baseline = evaluate(CROPPED, **BRIEF)
+    results = evaluate(SQUASHED, baseline=baseline, drift=0.999, **BRIEF)
+    assert results.drift[0].fails and results.parity[0].cause == "crop"
+    baseline.encoders["model"].anchors[4:] = []
+    (drift,) = evaluate(SQUASHED, baseline=baseline, drift=0.999, **BRIEF).drift
+    assert not drift.fails and drift.reason.endswith("on square images")
+
+
+def test_the_anchors_never_change():
+    pixels = b"".join(anchor.draw().tobytes() for anchor in SHAPED_ANCHORS[:4])
+    assert hashlib.sha256(pixels).hexdigest()[:16] == "2e859aa9ccb14a6a"
+
+
+def test_parity_over_the_runs_photos_equals_plain_numpy(tmp_path):
+    photos = [Image.open(file) for file in sorted(album(tmp_path / "photos").glob("*/*.png"))]
+    models = {"old": CROPPED, "new": SQUASHED, "narrow": toys.thumbnails()}
+    results = evaluate(models, against="old", photos=tmp_path / "photos", probes=["photos.retrieval"])
+    results.save(tmp_path / "report")
+    row, narrow = read_results(tmp_path / "report/results.json").parity
+    old, new = CROPPED(photos), SQUASHED(photos)
+    cosines = (plain_search.unit(old) * plain_search.unit(new)).sum(axis=1)
+    both = zip(plain_search.nearest(old, old, 11), plain_search.nearest(new, new, 11), strict=True)
+    kept = np.mean([len(before & after) - 1 for before, after in both]) / 10  # less the photo itself
+    assert (row.over, row.images, row.neighbours) == ("images", 32, 10) and kept < 1
+    expected = [cosines.mean(), cosines.min(), kept]
+    assert [row.mean_cosine, row.lowest_cosine, row.neighbours_kept] == pytest.approx(expected, abs=1e-5)
+    assert narrow.mean_cosine is None and narrow.neighbours_kept > 0
+    assert json.loads((tmp_path / "report/results.json").read_text())["parity"][1]["cause"] is None
