@@ -59,7 +59,7 @@ def refusal(spec, **options):
     return str(error.value)
 
 
-@pytest.mark.parametrize("name", ["registers", "resnet"])
+@pytest.mark.parametrize("name", ["deit", "resnet"])
 def test_a_last_hidden_state_is_read_as_the_base_reads_it(name, made, tmp_path):
     one = made(name)
     spec = f"{one.folder}+{exporting.hidden_state(one.model, EXAMPLE, tmp_path / 'model.onnx')}"
@@ -216,7 +216,9 @@ def exported(module, file, **options):
     return file
 
 
-@pytest.mark.parametrize(("save", "name", "kind"), [(traced, "m.pt", "TorchScript"), (exported, "m.pt2", "torch.export")])
+@pytest.mark.parametrize(
+    ("save", "name", "kind"), [(traced, "m.pt", "TorchScript"), (exported, "m.pt2", "torch.export")]
+)
 def test_a_program_loads_only_if_it_is_trusted(save, name, kind, made, tmp_path):
     resnet = made("resnet")
     file = save(Giving(resnet.model.base_model, lambda output: output.to_tuple()).eval(), tmp_path / name)

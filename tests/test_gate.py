@@ -111,7 +111,7 @@ def test_a_run_never_overwrites_its_baseline(project):
         (lambda data: data["results"][0].update(trials=[]), "damaged at results.0.trials"),
         (lambda data: data["results"][0]["trials"][0].update(margin=float("nan")), "damaged at results.0.trials.0"),
         (lambda data: data["results"][0]["trials"][0].update(digest="x"), "other images"),
-        (lambda data: data["encoders"]["model"].update(readout="cls"), "readout is cls"),
+        (lambda data: data["encoders"]["model"].update(readout="tokens", tokenizer=True), "readout is tokens"),
     ],
 )
 def test_a_damaged_or_incomparable_baseline_is_refused(project, damage, phrase):
@@ -122,7 +122,7 @@ def test_a_damaged_or_incomparable_baseline_is_refused(project, damage, phrase):
 
 
 def test_a_pass_that_could_not_be_compared_is_shown_as_an_error(project):
-    edit(project.path / "base.json", lambda data: data["encoders"]["model"].update(readout="cls"))
+    edit(project.path / "base.json", lambda data: data["encoders"]["model"].update(readout="tokens", tokenizer=True))
     project.run(*QUICK, GOOD, GATED).expect(1, "analogy.colour error 1.00")
     assert "It can " not in project.report_text() and "analogy.colour,model,error" in project.report_text()
 

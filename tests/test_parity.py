@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,12 +10,12 @@ import torch
 from PIL import Image, ImageOps
 
 from latent_probes import evaluate, read_results
+from latent_probes.errors import IncomparableError
 from latent_probes.reports import markdown
 from latent_probes.stimuli.anchors import SHAPED_ANCHORS
 from support import deployed, exporting, plain_search, tiny, toys
 from support.photo_toys import album
-from support.project import QUICK
-from support.running import run_here
+from support.project import QUICK, toy
 
 BRIEF = {"probes": ["spatial.invariance"], "trials": 2, "search": 0, "allow_undecided": True}
 
@@ -43,7 +44,10 @@ def service(model):
 
 @pytest.mark.parametrize("cause", deployed.FAULTS)
 def test_a_fault_is_named_and_fails_the_gate(cause, model, checkpoint, asked):
-    results = evaluate({"old": checkpoint, "new": service(model).broken(cause)}, against="old", **asked)
+    """So small a model hardly tells the smooth filters apart."""
+    new = replace(service(model), resample=Image.Resampling.NEAREST)
+    new = new if cause == "interpolation" else service(model).broken(cause)
+    results = evaluate({"old": checkpoint, "new": new}, against="old", **asked)
     assert [row.cause for row in results.parity] == [cause]
     assert not results.passed and results.gate.reasons[0].endswith("; do not re-index.")
     assert [answer.needed for answer in results.reindexing] == [False]
@@ -70,20 +74,18 @@ def test_a_graph_that_normalises_for_itself_is_found_against_a_baseline(model, c
     assert results.gate.reasons[0].startswith("new matches the baseline when new is given values from 0 to 1")
 
 
-def test_the_command_fails_on_a_fault_and_so_does_compare(checkpoint, project):
-    project.write(
-        "ship.py",
-        "from PIL import Image\nfrom latent_probes import load\n"
-        f"def bgr(): return lambda ims: OLD.embed([Image.merge('RGB', i.split()[::-1]) for i in ims])\n"
-        f"OLD = load({str(checkpoint)!r})\n",
-    )
-    models = [f"--probe-model=old={checkpoint}", "--probe-model=new=py:ship.py:bgr", "--probe-against=old"]
+def test_the_command_fails_on_a_fault_whatever_the_scores(project):
+    models = [toy("thumbnails", "old"), toy("thumbnails_in_bgr", "new"), "--probe-against=old"]
     said = "new matches old when red and blue are swapped. Fix its preprocessing; do not re-index."
-    lenient = ["--probe-trials=2", "--probe-direction=ignored"]
-    run_here(project, *QUICK, *models, *lenient).expect(1, said, "1 failed")
+    project.run(*QUICK, *models, "--probe-trials=2", "--probe-direction=ignored").expect(1, said, "1 failed")
     assert said in (project.path / "probe-report/index.html").read_text()
     assert project.results()["parity"][0]["cause"] == "channel-order"
-    project.cli("compare", "probe-report/results.json", "--probe-against=old", lenient[1]).expect(1, said)
+
+
+def test_swapped_channels_show_in_results_that_were_run_apart(project):
+    for name, encoder in {"old": toys.thumbnails(), "new": toys.thumbnails_in_bgr()}.items():
+        evaluate(encoder, **BRIEF).save(project.path / name)
+    project.cli("compare", "old/results.json", "new/results.json").expect(1, "when red and blue are swapped")
 
 
 def thumbnails(fit):
@@ -123,3 +125,8 @@ def test_parity_over_the_runs_photos_equals_plain_numpy(tmp_path):
     assert [row.mean_cosine, row.lowest_cosine, row.neighbours_kept] == pytest.approx(expected, abs=1e-5)
     assert narrow.mean_cosine is None and narrow.neighbours_kept > 0
     assert json.loads((tmp_path / "report/results.json").read_text())["parity"][1]["cause"] is None
+
+
+def test_two_checkpoints_that_are_read_differently_are_still_incomparable(checkpoint, asked):
+    with pytest.raises(IncomparableError, match="readout is cls and this run's is mean"):
+        evaluate(checkpoint, readout="mean", baseline=evaluate(checkpoint, **asked), **asked)

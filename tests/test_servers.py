@@ -88,7 +88,7 @@ def test_it_is_gated_on_what_it_serves_today(server, tmp_path):
     asked = {"photos": tmp_path / "photos", "probes": ["photos.retrieval"]}
     baseline = evaluate(toys.thumbnails(), **asked)
     assert evaluate(server.spec, baseline=baseline, **asked).passed
-    server.embed = lambda images: toys.thumbnails()([Image.merge("RGB", one.split()[::-1]) for one in images])
+    server.embed = toys.thumbnails_in_bgr()
     results = evaluate(server.spec, baseline=baseline, **asked)
     assert not results.passed and results.parity[0].cause == "channel-order"
     server.embed = toys.noise().embed

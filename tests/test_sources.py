@@ -138,14 +138,14 @@ def test_a_source_can_claim_files_folders_and_urls(add, tmp_path):
         return path.suffix == ".mine" or (path / "model.mine").exists()
 
     add("mine", Source("mine", fail, "FILE.mine", scheme=False, claims_path=is_mine, claims_overlay=is_mine))
-    add("http", Source("http", fail, "http://HOST#MODEL", column_name=lambda url: url.partition("#")[2]))
+    add("grpc", Source("grpc", fail, "grpc://HOST#MODEL", column_name=lambda url: url.partition("#")[2]))
     (tmp_path / "m").mkdir()
     (tmp_path / "m/model.mine").touch()
-    texts = ["m", "m/model.mine", "org/name@v1+m/model.mine", "http://127.0.0.1:9/embeddings?a=b#org/name"]
+    texts = ["m", "m/model.mine", "org/name@v1+m/model.mine", "grpc://127.0.0.1:9/embeddings?a=b#org/name"]
     columns = columns_from(texts, tmp_path)
     assert [column.name for column in columns] == ["m", "model.mine", "name@v1+model.mine", "org/name"]
     specs = [parse(column.spec, tmp_path) for column in columns]
-    assert [spec.kind for spec in specs] == ["mine", "mine", "mine", "http"]
+    assert [spec.kind for spec in specs] == ["mine", "mine", "mine", "grpc"]
     assert (specs[2].base.target, specs[2].base.revision) == ("org/name", "v1")
 
 

@@ -20,7 +20,7 @@ from latent_probes.encoders.cached import CachedEncoder
 from latent_probes.encoders.custom import from_factory
 from latent_probes.encoders.engine import Engine
 from latent_probes.encoders.spec import LINE_UP
-from latent_probes.errors import NotApplicableError, ProbeError, did_you_mean
+from latent_probes.errors import NotApplicableError, ProbeError, UnavailableError, did_you_mean
 from latent_probes.gate.judge import require_compared
 from latent_probes.options.columns import Column, columns_from
 from latent_probes.options.given import RawOptions
@@ -209,6 +209,10 @@ def _run(runner: Runner, plan: Plan, probes: dict[str, Probe]) -> Results:
                     runner.search(probe, task.encoder, found)
             except NotApplicableError as error:
                 task.leave_undone(found, "not-applicable", str(error))
+            except UnavailableError as error:
+                if task.encoder not in runner.settings.compressed:  # those only inform
+                    raise
+                task.leave_undone(found, "not-run", str(error))
         absorb(total, found)
     total.encoders = runner.lineup.news()
     results = runner.judged(plan, total)

@@ -349,3 +349,7 @@ def constant_tokenizer():
 def thumbnails():
     """Works on any picture, photos included."""
     return joined(lambda image: np.asarray(image.resize((4, 4), Image.Resampling.BOX), float).ravel() - 127.5)
+
+
+def thumbnails_in_bgr():
+    return lambda images: thumbnails()([Image.merge("RGB", image.split()[::-1]) for image in images])

@@ -107,7 +107,8 @@ class Runner:
                 found.parity.append(self._parity.diagnosed(name, reference))
             elif packed := self.settings.compressed.get(name):
                 old = self._of_reference(probe, packed.of).get(probe.id, packed.of)
-        if (baseline := self.settings.baseline) and (against := self.settings.counterpart(name)):
+        baseline, against = self.settings.baseline, self.settings.counterpart(name)
+        if baseline and against and not self.kept:  # in training, only the weights change
             found.parity.append(self._parity.diagnosed(name, against, baseline.encoders[against]))
         result = self._score(probe, name, old, found)
         if reference and (agreement := self._parity.agreement(name, reference, probe.id)):
