@@ -21,7 +21,7 @@ def test_it_carries_the_layout_and_fix_takes_that(flags, project):
     project.write("t.csv", "\n".join(["a,b c", *rows]))
     shown = ["--probe-changes=grey", "--probe-show-photos", "-k", "photos.grey"]
     project.run(toy("sees_mean_colour", module="photo_toys"), *flags, *shown).expect(0)
-    _, *words = shlex.split(project.results()["results"][0]["fix"])
+    (result,) = project.results()["results"]
+    _, *words = shlex.split(result["fix"])
     assert set(flags) <= {word.replace(f"{project.path}/", "") for word in words}
-    outcome = project.cli(*words)
-    assert outcome.status in (0, 1) and "64 photos in 4 classes" in outcome.text, outcome.output
+    assert f"recall@1 {result['score']:.3f}" in project.cli(*words).text

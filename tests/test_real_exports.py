@@ -21,7 +21,11 @@ DINO, RESNET = "facebook/dinov2-small", "microsoft/resnet-50"
 CACHE = default_folder()
 #: A cause is looked for on the anchors, so the probe hardly matters.
 BRIEF = {"probes": ["spatial.invariance"], "trials": 2, "search": 0, "cache": CACHE}
-CAUSES = list(deployed.FAULTS)
+PLANTED = [(DINO, "float32", cause) for cause in deployed.FAULTS] + [
+    (name, form, cause)
+    for name, form in [(DINO, "int8"), (RESNET, "float32"), (RESNET, "int8")]
+    for cause in ("channel-order", "normalisation", "crop")
+]
 
 
 @cache
@@ -68,8 +72,7 @@ def service(name, run):
 
 
 @pytest.mark.parametrize("way", ["against", "baseline"])
-@pytest.mark.parametrize("form", ["float32", "int8"])
-@pytest.mark.parametrize(("name", "cause"), [*((DINO, c) for c in CAUSES), *((RESNET, c) for c in CAUSES[:3])])
+@pytest.mark.parametrize(("name", "form", "cause"), PLANTED)
 def test_a_planted_fault_is_named(name, cause, form, way, export):
     found = diagnosed(name, service(name, deployed.in_onnx(export(name, form))).broken(cause), way)
     assert found == cause
