@@ -15,8 +15,8 @@ HEADINGS = [
     "What changes by more than its tolerance",
 ]
 METHOD = (
-    "Each form is set against its own whole vectors, on the same trials. A figure counts once it moves by more than "
-    "its tolerance, significantly or not. These columns never fail the run."
+    "Each form is compared with the same model's whole vectors, on the same trials. A score counts once it moves by "
+    "more than its tolerance, significantly or not. These columns never fail the run."
 )
 
 

@@ -9,7 +9,7 @@ from latent_probes.results.records import Parity
 HEADINGS = ["Encoder", "Against", "Over", "Mean cosine", "Lowest cosine", "Nearest neighbours that stay", "Cause"]
 METHOD = (
     "With --probe-against, the cosines are over the run's images. A baseline holds only the vectors of a few fixed "
-    "images, the anchors. A cause is named only if it accounts for most of the difference."
+    "images, the anchors. A cause is named only if the vectors agree far better with it than without."
 )
 
 

@@ -95,3 +95,10 @@ def test_packed_bits_are_never_silently_scored_as_numbers(word, asked):
 
 def test_signs_are_not_taken_for_packed_bits(asked, results):
     assert not evaluate(lambda images: np.sign(projected(images)), **asked).run.notes and not results.run.notes
+
+
+def test_a_form_that_keeps_the_score_and_shifts_the_share_is_outside():
+    """As signs, the three numbers of the colour weigh little beside the 144 of the shape."""
+    results = evaluate(toys.colour_and_shape(), probes=["analogy.colour"], compress="binary", search=0)
+    (row,) = results.compression
+    assert row.within is False and "share" in [shift.change.name for shift in row.shifts]

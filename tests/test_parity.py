@@ -49,7 +49,7 @@ def test_a_fault_is_named_and_fails_the_gate(cause, model, checkpoint, asked):
     new = new if cause == "interpolation" else service(model).broken(cause)
     results = evaluate({"old": checkpoint, "new": new}, against="old", **asked)
     assert [row.cause for row in results.parity] == [cause]
-    assert not results.passed and results.gate.reasons[0].endswith("; do not re-index.")
+    assert not results.passed and "; do not re-index." in results.gate.reasons[0]
     assert [answer.needed for answer in results.reindexing] == [False]
 
 
@@ -130,3 +130,23 @@ def test_parity_over_the_runs_photos_equals_plain_numpy(tmp_path):
 def test_two_checkpoints_that_are_read_differently_are_still_incomparable(checkpoint, asked):
     with pytest.raises(IncomparableError, match="readout is cls and this run's is mean"):
         evaluate(checkpoint, readout="mean", baseline=evaluate(checkpoint, **asked), **asked)
+
+
+def test_a_difference_that_a_baseline_cannot_explain_is_not_left_at_reindexing(model, checkpoint, asked):
+    results = evaluate(service(model).broken("readout"), baseline=evaluate(checkpoint, **asked), **asked)
+    assert results.parity[0].cause is None and "run both with --probe-against" in results.gate.notes[-1]
+
+
+def test_a_fault_is_named_beside_noise_as_large_as_itself():
+    def noisy(encoder):
+        return lambda images: plain_search.unit(encoder(images)) + 0.3 * plain_search.unit(noise(images))
+
+    def tinted(images):  # red and blue have a small part in it
+        return np.array([np.asarray(image.resize((4, 4)), float).ravel() - 127.5 for image in images]) * weights
+
+    noise = toys.joined(lambda image: toys._noise(image.resize((4, 4)).getchannel("G").tobytes(), 48))
+    weights = np.tile([0.2, 1, 0.2], 16)
+    swapped = lambda images: tinted([Image.merge("RGB", image.split()[::-1]) for image in images])  # noqa: E731
+    results = evaluate({"old": tinted, "noisy": noisy(tinted), "both": noisy(swapped)}, against="old", **BRIEF)
+    assert [row.cause for row in results.parity] == [None, "channel-order"]
+    assert "so gate it again" in results.gate.reasons[0]

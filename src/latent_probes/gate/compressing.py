@@ -2,47 +2,63 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator
+
 from latent_probes.encoders.compression import stored_bytes
 from latent_probes.errors import IncomparableError
 from latent_probes.gate.compare import Comparer
+from latent_probes.gate.moves import figure_change
 from latent_probes.gate.policy import Policy
 from latent_probes.results.anchors import decode_anchors
 from latent_probes.results.model import Compression, Results, Shift
-from latent_probes.results.records import Comparison, FigureChange
+from latent_probes.results.records import Comparison, FigureChange, ProbeResult
 
 
-def _past_its_tolerance(policy: Policy, comparison: Comparison, change: FigureChange) -> bool:
-    """A figure counts by its value, significant or not: too few photos must not make a size look safe."""
-    if change.kind != "figure":
-        return change.ruling == "regressed"
-    names = [change.name, "score"] if change is comparison.figures[0] else [change.name]
-    return round(abs(change.new - change.old), 6) > policy.tolerance(comparison.probe, *names)
+def _past_their_tolerance(policy: Policy, comparison: Comparison) -> Iterator[FigureChange]:
+    """A whole figure counts by its value, significant or not: too few photos must not make a size look safe.
+
+    A class, a subgroup and the attribute's share count as they do in the gate. The margin does not count, since it
+    depends on the number of dimensions.
+    """
+    for change in comparison.figures:
+        names = [change.name, "score"] if change is comparison.figures[0] else [change.name]
+        is_past = round(abs(change.new - change.old), 6) > policy.tolerance(comparison.probe, *names)
+        if is_past if change.kind == "figure" else change.ruling == "regressed":
+            yield change
+    if comparison.share:
+        tolerance = policy.tolerance(comparison.probe, "share")
+        share = figure_change("share", "attribute's share", comparison.share, "steady", tolerance, math.inf)
+        if share.ruling == "regressed":
+            yield share
+
+
+def _compared(comparer: Comparer, old: ProbeResult | None, new: ProbeResult) -> Comparison | None:
+    try:
+        return comparer.compare(old, new) if old else None
+    except IncomparableError:
+        return None
 
 
 def _row(results: Results, name: str, comparer: Comparer) -> Compression:
     info = results.encoders[name]
     assert info.compressed is not None
-    of, shifts = info.compressed.of, []
-    pairs = [(results.get(new.probe, of), new) for new in results.results if new.encoder == name]
-    whole = bool(pairs) and not any(gap.encoder == name and gap.status != "not-applicable" for gap in results.gaps)
-    for old, new in pairs:
-        try:
-            comparison = comparer.compare(old, new) if old else None
-        except IncomparableError:
-            comparison = None
-        whole &= comparison is not None
-        shifts += [
-            Shift(probe=new.probe, change=change, outside=change.harm > 0 and comparison.direction != "ignored")
-            for change in (comparison.figures if comparison else [])
-            if comparison and _past_its_tolerance(comparer.policy, comparison, change)
-        ]
+    of = info.compressed.of
+    comparisons = [_compared(comparer, results.get(r.probe, of), r) for r in results.results if r.encoder == name]
+    lost = any(gap.encoder == name and gap.status != "not-applicable" for gap in results.gaps)
+    is_known = bool(comparisons) and None not in comparisons and not lost
+    shifts = [
+        Shift(probe=comparison.probe, change=change, outside=change.harm > 0 and comparison.direction != "ignored")
+        for comparison in filter(None, comparisons)
+        for change in _past_their_tolerance(comparer.policy, comparison)
+    ]
     return Compression(
         encoder=name,
         of=of,
         bytes=stored_bytes(decode_anchors(info).shape[1], info.compressed.method),
         whole_bytes=stored_bytes(decode_anchors(results.encoders[of]).shape[1]),
         shifts=shifts,
-        within=not any(shift.outside for shift in shifts) if whole else None,
+        within=not any(shift.outside for shift in shifts) if is_known else None,
     )
 
 

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections import defaultdict
 
+from latent_probes.encoders.base import CUSTOM
 from latent_probes.errors import listed
 from latent_probes.gate.compressing import compression
+from latent_probes.gate.drift import SAME_INDEX
 from latent_probes.gate.ranking import ranking
 from latent_probes.gate.reindexing import reindexing
 from latent_probes.gate.sweeps import sweeps
@@ -124,6 +126,20 @@ def _new_photos(results: Results) -> list[str]:
     ]
 
 
+def _undiagnosed(results: Results) -> list[str]:
+    """A baseline's model cannot be run with a fault, so some faults of a deployment go unnamed."""
+    shipped = {name for name, info in results.encoders.items() if info.export or info.readout == CUSTOM}
+    olds = results.baseline.encoders if results.baseline else {}
+    names = [
+        results.label(row.encoder)
+        for row in results.parity
+        if row.encoder in shipped and not row.cause and (row.lowest_cosine or 0) < SAME_INDEX
+        if (old := olds.get(row.against)) and old.readout != CUSTOM and not old.export
+    ]
+    advice = "If it was meant to match, run both with --probe-against before you re-index: that finds more faults."
+    return [f"No known fault explains why {listed(names)} differs from the baseline. {advice}"] if names else []
+
+
 def _notes(results: Results) -> list[str]:
     notes = []
     if required := [(gap.probe, gap.encoder) for gap in results.left_out if gap.required]:
@@ -147,7 +163,7 @@ def _notes(results: Results) -> list[str]:
     if results.run.has_baseline and new:
         notes.append(f"Not in the baseline, so not gated: {_cells(results, new)}.")
     notes += _not_set_against(results, results.run.against, new) if results.run.against else []
-    notes += _new_photos(results)
+    notes += _new_photos(results) + _undiagnosed(results)
     if results.run.has_baseline and not _planned(results):
         notes.append("No probe was selected, so the baseline was not applied.")
     return notes

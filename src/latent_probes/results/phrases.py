@@ -51,7 +51,10 @@ def fault_line(found: Findings, row: Parity) -> str:
     """For a row with a cause."""
     part = "readout" if row.cause == "readout" else "preprocessing"
     old = "the baseline" if row.in_baseline else found.label(row.against)
-    return f"{found.label(row.encoder)} matches {old} when {row.when}. Fix its {part}; do not re-index."
+    line = f"{found.label(row.encoder)} matches {old} when {row.when}. Fix its {part}; do not re-index."
+    if row.cosine_then is not None and row.cosine_then < 0.99:
+        line += f" That leaves a cosine of {row.cosine_then:.2f}, so gate it again afterwards."
+    return line
 
 
 def comparison_line(comparison: Comparison) -> str:
