@@ -119,6 +119,11 @@ def ease_lines(results: Results) -> list[str]:
     return [f"Without labels, a changed query's target is its own original, which is the easier task{scores}."]
 
 
+def data_notes(results: Results) -> list[str]:
+    """They are stored in alphabetical order. The one that says what was read belongs first."""
+    return sorted(results.data_notes, key=lambda note: not note.startswith("Read "))
+
+
 def terminal_lines(results: Results) -> list[str]:
     rows = [result for some in by_probe(results).values() for result in some]
     said = [(result, line) for result in rows for line in [_figures_line(result), *worst_lines(result)]]
@@ -130,7 +135,7 @@ def terminal_lines(results: Results) -> list[str]:
             lines.append(
                 f"Loss of {losses[0][0].figures[0].label} from changing the queries, for {results.label(name)}: {each}."
             )
-    return lines + ease_lines(results) + results.data_notes
+    return lines + ease_lines(results) + data_notes(results)
 
 
 def examples(results: Results) -> list[Example]:

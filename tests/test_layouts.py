@@ -323,9 +323,11 @@ def test_evaluate_says_what_it_read_before_it_asks_the_model(tmp_path, capsys):
 @pytest.mark.parametrize("workers", [[], ["-n2"]])
 def test_a_run_says_it_once_before_its_tests_and_in_its_report(project, workers):
     photos.classes(project.path / "photos/all")
+    write(project.path / "photos/clip.mov", ["x"])
     given = ["-k", "photos.retrieval", "--probe-photos=photos", "--probe-classes=leaf", toy("thumbnails")]
     output = project.run(*given, *workers).expect(0).output
     assert output.partition("[100%]")[0].count(line := "Read 18 photos in 3 classes") == 1
+    assert output.rindex(line) < output.rindex("Passed over: 1 video(s).")
     assert line in project.report_text() and "secret" not in project.report_text()
 
 
