@@ -1,4 +1,4 @@
-"""Draws trials.png and worked-trial.png in images/, and prints the worked trial's numbers."""
+"""Draws the pictures of trials in images/, and prints the worked trial's numbers."""
 
 from pathlib import Path
 
@@ -34,6 +34,15 @@ def every_probe() -> None:
     figure.savefig(IMAGES / "trials.png", dpi=80)
 
 
+def tutorial_trials() -> None:
+    figure = Figure((7, 3.7), layout="constrained")
+    for place, name in zip(figure.subfigures(1, 2, wspace=0.08), ["lighting.transfer", "spatial.invariance"], strict=True):
+        place.suptitle(name, fontweight="bold", fontsize=11)
+        for axes, scene in zip(place.subplots(2, 2).flat, built_in_probes()[name].draw(0, 0).stimuli, strict=True):
+            show(axes, scene)
+    figure.savefig(IMAGES / "tutorial-trials.png", dpi=90)
+
+
 def worked_trial() -> None:
     scenes = built_in_probes()["analogy.colour"].draw(0, 0).stimuli
     vectors = unit(load("facebook/dinov2-small").embed([scene.draw() for scene in scenes]))
@@ -51,4 +60,5 @@ def worked_trial() -> None:
 
 
 every_probe()
+tutorial_trials()
 worked_trial()

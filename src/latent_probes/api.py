@@ -48,12 +48,25 @@ def evaluate(
     baseline: Results | str | os.PathLike[str] | None = None,
     **options: Any,
 ) -> Results:
-    """Probe one model or several, and return what a run would save. Modes, devices and the random state are kept.
+    """Probe one model or several, and return the results that a run would save, without the study's claims.
 
-    `model` is a SPEC, an encoder, a transformers, timm or open_clip model, any torch module with the transform for one
-    image as `processor`, or a callable from Pillow images to vectors. `{NAME: model, ...}` gives several, and
-    `processor` may then be such a mapping too. Each `--probe-NAME` flag is the keyword `NAME`: `trials=48`,
-    `against="old"`, `pairs={"night": "data/pairs"}`.
+    A model in memory runs on the device where it is. Its training mode and the random state of Python, NumPy and torch
+    are left as they were. A failing gate raises nothing: read `passed` on the results.
+
+    Args:
+        model: What `--probe-model` takes; an `Encoder`; a transformers, timm or open_clip model; any torch module; or a
+            callable from Pillow images to vectors. `{NAME: model, ...}` gives several.
+        processor: A transformers image processor, or the transform of one image. A plain torch module needs it. The
+            text probes need a full processor, or a pair `(transform, tokenizer)`. For several models, give one for all
+            or `{NAME: processor, ...}`.
+        name: What the results call a single model.
+        probes: Probe ids, and `Probe` values of your own. The default is all the built-in ones.
+        baseline: A file or an earlier call's results, to gate against.
+        **options: Each `--probe-NAME` flag is the keyword `NAME`: `trials=48`, `against="old"`, `cache=False`,
+            `pairs={"night": "data/pairs"}`.
+
+    Raises:
+        ProbeError: An argument is wrong, an encoder is broken, or the baseline cannot be applied.
     """
     asked = None if probes is None else probes_from(probes)
     with opened_run(model, processor, name, baseline, options) as runner:

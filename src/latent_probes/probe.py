@@ -55,11 +55,12 @@ class FromGallery:
 class Twin:
     """A probe's question, asked of the user's photos with the same measure. `--probe-twins` adds its row."""
 
-    #: Without them, the question and the ability are the probe's own.
+    #: The question as it is asked of photos. The default is the probe's own.
     question: str = ""
     _: KW_ONLY
     #: A function that makes one trial from a `Sampler` and two photos. A photo's `draw()` gives a square image.
     trial: Callable[[Sampler, Couple], Any]
+    #: What a pass shows on photos. The default is the probe's own.
     ability: str = ""
 
     def __post_init__(self) -> None:
@@ -71,23 +72,28 @@ class Twin:
 class Probe:
     """One row of the matrix: a question, the trials that ask it, and the measure that scores them."""
 
+    #: The row's name, such as `size.invariance`. The word before the dot selects it with `-m`.
     id: str
+    #: What it asks, as the report prints it.
     question: str = ""
     _: KW_ONLY
-    #: A function that draws one trial from a `Sampler`, or a fixed list of trials.
+    #: A function that draws one trial from a `Sampler`, or a fixed list of trials, or `FromGallery()`.
     trial: Callable[[Sampler], Any] | Iterable[Any] | FromFiles | FromGallery
+    #: How a trial is scored, such as `Invariance()`.
     measure: Measure
     #: A Hypothesis strategy of grids, or a function that gives one, in which to look for a counterexample.
     search: Any = None
-    #: What a pass shows, as the end of "It can ...", and what varies along a grid's row. Reports use both.
+    #: What a pass shows, as the end of the sentence "It can ...".
     ability: str = ""
+    #: What changes along a row of the grid, such as "size".
     attribute: str = ""
     #: The id of another probe whose draws this one shares, so that their images are embedded once.
     draws_of: str | None = None
     #: Keep the patches on the first pass, for a probe that shares these images and needs them.
     keep_patches: bool = False
-    #: What selects it, beside the word before the dot.
+    #: Other words that select it with `-m`.
     markers: tuple[str, ...] = ()
+    #: The same question, asked of the user's photos under `--probe-twins`.
     twin: Twin | None = None
     #: The study's own example of the question. The page opens on each encoder's answer to it.
     showcase: Analogy | None = None
@@ -111,12 +117,12 @@ class Probe:
             raise ProbeError(f"The trial of {self.id} must be a function of a Sampler or a list, not {self.trial!r}.")
 
     def draw(self, seed: int | str, index: int) -> Trial:
-        """One generated trial. It depends on the seed, the probe and its index alone."""
+        """Trial number `index`. The same seed and index always give the same trial."""
         assert callable(self.trial)
         return self.measure.as_trial(self.trial(Sampler(seed, self.draws_of or self.id, index)))
 
     def sample(self, seed: int, count: int) -> Sequence[Trial]:
-        """The first `count` trials. Data may give fewer, and a fixed list gives all of its own."""
+        """The first `count` trials. Your files may give fewer, and a fixed list is returned whole."""
         if isinstance(self.trial, FromGallery):
             raise ProbeError(f"{self.id} searches a whole gallery, so it has no separate trials to draw.")
         if isinstance(self.trial, FromFiles):
@@ -141,13 +147,16 @@ class OwnData:
 
 @dataclass(frozen=True, eq=False)
 class Claim:
-    """A statement about one model, which a test checks on the study's own stimuli."""
+    """A statement about one model, which one test checks. A claim that is refuted fails the run, unless `known`."""
 
+    #: The row's name, such as `analogy.dinov2`.
     id: str
+    #: The statement, as the report prints it.
     sentence: str = ""
     _: KW_ONLY
     #: The claim in two or three words, for its cell of the matrix.
     gist: str = ""
+    #: The figures and the answer that its source gives, to show beside the measured ones.
     published: Mapping[str, Any] = field(default_factory=dict)
     #: For a claim that the study makes in words. The criterion is this project's.
     criterion: str = ""

@@ -20,12 +20,16 @@ from support import tiny
 from support.project import Outcome
 
 
-def run_here(project, *arguments):
-    """`latent-probes run` in this process, which has already imported torch."""
+def cli_here(project, *arguments):
+    """`latent-probes` in this process, which has already imported torch."""
     gc.freeze()  # a run collects garbage several times, and would walk through every library that is loaded
     with chdir(project.path), redirect_stdout(output := io.StringIO()), redirect_stderr(output):
-        status = main(["run", *map(str, arguments)])
+        status = main([*map(str, arguments)])
     return Outcome(status, output.getvalue())
+
+
+def run_here(project, *arguments):
+    return cli_here(project, "run", *arguments)
 
 
 def opened(spec, make_room=lambda: None, **options):
