@@ -36,7 +36,9 @@ def every_probe() -> None:
 
 def tutorial_trials() -> None:
     figure = Figure((7, 3.7), layout="constrained")
-    for place, name in zip(figure.subfigures(1, 2, wspace=0.08), ["lighting.transfer", "spatial.invariance"], strict=True):
+    for place, name in zip(
+        figure.subfigures(1, 2, wspace=0.08), ["lighting.transfer", "spatial.invariance"], strict=True
+    ):
         place.suptitle(name, fontweight="bold", fontsize=11)
         for axes, scene in zip(place.subplots(2, 2).flat, built_in_probes()[name].draw(0, 0).stimuli, strict=True):
             show(axes, scene)

@@ -58,7 +58,9 @@ def test_the_guides_probe_runs_with_its_twin(project, images):
     (project.path / "data").mkdir()
     for number, image in enumerate(images):
         image.save(project.path / f"data/{number}.png")
-    project.run("-m", "size", "--probe-model=pixels", "--probe-trials=2", "--probe-photos=data", "--probe-twins").expect(0)
+    project.run(
+        "-m", "size", "--probe-model=pixels", "--probe-trials=2", "--probe-photos=data", "--probe-twins"
+    ).expect(0)
     assert {probe for probe, _ in verdicts(project.results())} == {"size.invariance", "size.invariance_on_photos"}
 
 
@@ -80,7 +82,9 @@ def test_the_readmes_links_lead_to_files():
 def site(tmp_path_factory):
     """A strict build fails on a broken link or anchor, a page outside the menu, and an API name that is gone."""
     project = Project(tmp_path_factory.mktemp("manual"))
-    project.python("-m", "mkdocs", "build", "--strict", "-f", ROOT / "mkdocs.yml", "-d", project.path / "site").expect(0)
+    project.python("-m", "mkdocs", "build", "--strict", "-f", ROOT / "mkdocs.yml", "-d", project.path / "site").expect(
+        0
+    )
     return project.path / "site"
 
 

@@ -46,6 +46,8 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
 def on_page_markdown(markdown: str, page: Page, **_: object) -> str:
     def on_site(link: re.Match[str]) -> str:
         target = outside_docs(page.file, link[0])
-        return posixpath.relpath(listing_uri(target), posixpath.dirname(page.file.src_uri) or ".") if target else link[0]
+        return (
+            posixpath.relpath(listing_uri(target), posixpath.dirname(page.file.src_uri) or ".") if target else link[0]
+        )
 
     return UPWARD_LINK.sub(on_site, API_COMMENT.sub(r"\1", markdown))
