@@ -104,7 +104,13 @@ for statement in sys.argv[1:]:
 
 
 #: What has been documented since.
-NEWEST_IMPORTS = {"latent_probes": "Source fix", "latent_probes.measures": "Answers Figure GalleryMeasure Searcher"}
+NEWEST_IMPORTS = {
+    "latent_probes": "Source Twin fix",
+    "latent_probes.measures": "Answers Figure GalleryMeasure Searcher",
+    "latent_probes.training": "ProbeMonitor",
+    "latent_probes.training.lightning": "ProbeCallback",
+    "latent_probes.training.transformers": "ProbeCallback",
+}
 
 
 @pytest.mark.parametrize("imports", [IMPORTS, LATER_IMPORTS, NEWEST_IMPORTS], ids=["0.1.0", "0.2.0", "0.3.0"])
