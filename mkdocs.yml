@@ -1,7 +1,7 @@
 site_name: latent-probes
 site_description: A pytest plugin and probe suite for the biases of vision encoders
 strict: true
-# Links end in .html, so that the built site opens from disk as well as from a server.
+# Links end in .html, so that the built site also opens from disk. Only its search needs a server.
 use_directory_urls: false
 exclude_docs: |
   *.py

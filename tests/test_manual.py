@@ -50,7 +50,8 @@ def test_the_tutorial_goes_from_a_matrix_to_a_failing_gate_and_a_fix(project):
     assert changes(project.results()) == {("spatial.invariance", "checkpoint"): "regressed"}
     typed(project, fix).expect(0, fix.output.splitlines()[0])
     typed(project, fixed).expect(0)
-    assert changes(project.results())["lighting.transfer", "dinov2-small+night.safetensors"] == "improved"
+    scores = verdicts(project.results(), field="score")
+    assert scores["lighting.transfer", "fixed"] > scores["lighting.transfer", "plain"] + 0.4
 
 
 def test_the_guides_probe_runs_with_its_twin(project, images):
