@@ -61,11 +61,15 @@ nav:
       - The probes: reference/probes.md
       - Method: reference/method.md
       - The study: reference/study.md
+      - Drawings and photographs: reference/twins.md
+      - Recorded encoders: reference/recorded.md
       - Models: reference/models.md
       - Tokenizers: reference/tokenizers.md
       - The gate: reference/gate.md
       - Your photos and pairs: reference/own-data.md
       - Photo search: reference/search.md
+      - Fixes: reference/fix.md
+      - Training: reference/training.md
       - Your own probes: reference/own-probes.md
       - Reports and CI: reference/reports.md
       - Commands and options: reference/options.md

@@ -21,7 +21,7 @@ from transcripts import TRANSCRIPT, Transcript, files_of
 
 DOCS = Path(__file__).resolve().parent
 PAGES = ["tutorial", "guides/choose", "guides/gate", "guides/fix", "guides/probe", "example"]
-PICTURE = {"width": 1000, "height": 720}
+WINDOW = {"width": 1180, "height": 1000}
 
 
 def run(command: str, folder: Path) -> str:
@@ -37,11 +37,13 @@ def run(command: str, folder: Path) -> str:
 
 
 def photograph(report: Path, name: str) -> None:
+    """The top of the page, down to the end of the matrix."""
     file = DOCS / "images" / name
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(viewport=PICTURE)
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(viewport=WINDOW)
         page.goto(report.as_uri())
-        page.screenshot(path=file)
+        bottom = page.locator("table").first.evaluate("table => table.getBoundingClientRect().bottom")
+        page.screenshot(path=file, clip={"x": 0, "y": 0, "width": WINDOW["width"], "height": bottom + 8})
     Image.open(file).convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE).save(file, optimize=True)
 
 
