@@ -54,6 +54,9 @@ nav:
   - Guides:
       - Choose an encoder: guides/choose.md
       - Gate a checkpoint: guides/gate.md
+      - Check an export: guides/export.md
+      - Search your photos: guides/search.md
+      - Watch training: guides/training.md
       - Fix a bias: guides/fix.md
       - Write a probe: guides/probe.md
   - Glossary: glossary.md
@@ -64,6 +67,7 @@ nav:
       - Drawings and photographs: reference/twins.md
       - Recorded encoders: reference/recorded.md
       - Models: reference/models.md
+      - Exports and servers: reference/exports.md
       - Tokenizers: reference/tokenizers.md
       - The gate: reference/gate.md
       - Your photos and pairs: reference/own-data.md

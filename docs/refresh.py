@@ -20,7 +20,7 @@ from playwright.sync_api import sync_playwright
 from transcripts import TRANSCRIPT, Transcript, files_of
 
 DOCS = Path(__file__).resolve().parent
-PAGES = ["tutorial", "guides/choose", "guides/gate", "guides/fix", "guides/probe", "example"]
+PAGES = ["tutorial", "guides/choose", "guides/gate", "guides/export", "guides/fix", "guides/probe", "example"]
 WINDOW = {"width": 1180, "height": 1000}
 
 
@@ -73,7 +73,7 @@ def example(folder: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--photos", type=Path, help="needed by guides/fix and guides/probe")
+    parser.add_argument("--photos", type=Path, help="needed by guides/export, guides/fix and guides/probe")
     parser.add_argument("pages", nargs="*", default=PAGES, metavar="PAGE", help=", ".join(PAGES))
     arguments = parser.parse_args()
     for name in arguments.pages:

@@ -14,10 +14,10 @@ U = TypeVar("U")
 stream: TextIO | None = None
 
 
-def say(lines: list[str]) -> None:
-    """Tell the user something where the bars are drawn."""
+def say(lines: list[str], *, past_capture: bool = False) -> None:
+    """Tell the user something on standard error."""
     if lines:
-        print("\n".join(lines), file=stream or sys.stderr, flush=True)
+        print("\n".join(lines), file=stream if past_capture and stream else sys.stderr, flush=True)
 
 
 def progress_bar(label: str, total: int | None, unit: str = "image") -> Any:

@@ -155,7 +155,7 @@ class Collector:
             if probe is not None:
                 run.check_data(probe)
         if getattr(self.config, "workerinput", {}).get("workerid") == "gw0":  # the controller reads no photos
-            say(run.photos_read())
+            say(run.photos_read(), past_capture=True)
         if tasks:
             self.session.schedule = Schedule(plan=plan, tests=[item.nodeid for item in tasks])
             if not self._in_worker and not self.config.option.collectonly:
