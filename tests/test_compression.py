@@ -5,6 +5,7 @@ import pytest
 from PIL import Image
 
 from latent_probes import ProbeError, evaluate
+from latent_probes.encoders.compression import compressed
 from latent_probes.reports import markdown
 from support import plain_search, toys
 from support.project import QUICK, toy
@@ -42,9 +43,19 @@ def results(asked):
 def test_each_form_equals_plain_numpy(ending, folder, results):
     files = [sorted(folder.glob(f"{split}/*/*.png")) for split in ("query", "gallery")]
     vectors = [plain_search.FORMS[ending](projected(map(Image.open, some))) for some in files]
-    expected = plain_search.mean_precision(*vectors, *(np.array([f.parent.name for f in some]) for some in files))
+    labels = [np.array([file.parent.name for file in some]) for some in files]
+    expected, luck = plain_search.mean_precision(*vectors, *labels)
     assert 0.3 < expected < 0.95
-    assert results.metrics(f"m{ending}")["photos.retrieval/map"] == pytest.approx(expected, abs=1e-4)
+    assert results.metrics(f"m{ending}")["photos.retrieval/map"] == pytest.approx(expected, abs=1e-4 + 3 * luck)
+
+
+def test_ties_between_signs_fall_either_way_and_no_other_order_changes():
+    vectors = np.random.default_rng(0).normal(size=(200, 32))
+    agreeing = (np.sign(vectors) @ np.sign(vectors).T)[0]
+    stored = plain_search.unit(compressed(vectors, "binary"))
+    order = np.argsort(-stored @ stored[0])
+    assert (np.diff(agreeing[order]) <= 0).all()
+    assert len(set(agreeing)) < 20 and len(set((stored @ stored[0]).round(6))) > 190
 
 
 def test_the_forms_share_the_forward_passes(results, asked):

@@ -17,13 +17,15 @@ FORMS = {
 
 
 def mean_precision(queries, gallery, query_labels, gallery_labels):
-    """mAP. Of photos that tie, the wrong ones come first."""
-    precisions = []
-    for cosines, label in zip((unit(queries) @ unit(gallery).T).round(9), query_labels, strict=True):
-        right = gallery_labels == label
-        places = np.flatnonzero(right[np.lexsort((right, -cosines))]) + 1
-        precisions.append(np.mean(np.arange(1, len(places) + 1) / places))
-    return np.mean(precisions)
+    """mAP, as its mean and deviation over random orders of the photos that tie."""
+    cosines, rng, means = (unit(queries) @ unit(gallery).T).round(9), np.random.default_rng(0), []
+    for _ in range(20):
+        precisions = []
+        for row, label in zip(cosines, query_labels, strict=True):
+            places = np.flatnonzero(gallery_labels[np.lexsort((rng.random(len(row)), -row))] == label) + 1
+            precisions.append(np.mean(np.arange(1, len(places) + 1) / places))
+        means.append(np.mean(precisions))
+    return np.mean(means), np.std(means)
 
 
 def nearest(queries, gallery, count):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from dataclasses import replace
 
 import numpy as np
@@ -14,23 +15,35 @@ from latent_probes.numerics.distances import Array, unit
 INT8, BINARY = "int8", "binary"
 
 
+def _tie_breakers(signs: Array) -> Array:
+    """Two more numbers, which order equal Hamming distances arbitrarily, as an index does, and reorder no others.
+
+    Signs tie often. Without these every tie would count as a miss.
+    """
+    angles = np.array([zlib.crc32(np.packbits(row > 0).tobytes()) for row in signs]) * 2 * np.pi / 2**32
+    return 0.3 * np.stack([np.cos(angles), np.sin(angles)], axis=1)
+
+
 def compressed(vectors: Array, method: str) -> Array:
     """`method` is int8, binary, or the number of dimensions to keep."""
     if method == BINARY:
-        return np.where(vectors > 0, 1.0, -1.0)  # the cosine of signs falls as their Hamming distance grows
+        signs = np.where(vectors > 0, 1.0, -1.0)  # their cosine falls as their Hamming distance grows
+        return np.hstack([signs, _tie_breakers(signs)])
     if method == INT8:
         return np.rint(127 * vectors / np.abs(vectors).max(axis=1, keepdims=True))
     return vectors[:, : int(method)]
 
 
 def stored_bytes(width: int, method: str | None = None) -> int:
-    """For one vector that has this many numbers once it is compressed."""
-    return -(-width // 8) if method == BINARY else width if method == INT8 else 4 * width
+    """For one vector that has this many numbers before it is compressed."""
+    return -(-width // 8) if method == BINARY else width if method == INT8 else 4 * int(method or width)
 
 
 class CompressedEncoder(MappedEncoder):
     def __init__(self, base: Encoder, method: str) -> None:
-        super().__init__(base, lambda vectors: compressed(vectors, method), spec=base.spec, key=f"compressed {method}")
+        super().__init__(
+            base, lambda vectors: compressed(vectors, method), spec=base.spec, key=f"compressed 2 {method}"
+        )
 
     def _mapped(self, vectors: Array) -> Array:
         """A vector that is cut down to zeros stays so, and is near to nothing."""

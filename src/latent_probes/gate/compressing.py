@@ -52,11 +52,12 @@ def _row(results: Results, name: str, comparer: Comparer) -> Compression:
         for comparison in filter(None, comparisons)
         for change in _past_their_tolerance(comparer.policy, comparison)
     ]
+    width = decode_anchors(results.encoders[of]).shape[1]
     return Compression(
         encoder=name,
         of=of,
-        bytes=stored_bytes(decode_anchors(info).shape[1], info.compressed.method),
-        whole_bytes=stored_bytes(decode_anchors(results.encoders[of]).shape[1]),
+        bytes=stored_bytes(width, info.compressed.method),
+        whole_bytes=stored_bytes(width),
         shifts=shifts,
         within=not any(shift.outside for shift in shifts) if is_known else None,
     )
