@@ -11,7 +11,7 @@ from typing import Any
 
 from latent_probes.api import chosen_probes, opened_run, probes_from
 from latent_probes.common.version import __version__
-from latent_probes.encoders.base import Tokenizer
+from latent_probes.encoders.base import Encoder, Tokenizer
 from latent_probes.encoders.fix_file import Origin, require_replaceable
 from latent_probes.errors import DataError, NotApplicableError, ProbeError
 from latent_probes.fixing.exercise import Exercise
@@ -77,10 +77,18 @@ def fix_in(runner: Runner, asked: list[str | Probe], also: list[str | Probe], ou
     )
     if encoder.fitted_on:
         notes.append(f"{name} has a fix already. The photos on which that one was fitted flatter both sides.")
-    found = Fix(proof.fix.mean, proof.fix.matrix, proof.lines(), origin, notes)
+    found = Fix(proof.fix.mean, proof.fix.matrix, proof.lines(), origin, notes, has_text=_has_text(encoder))
     if output and found.proven:
         found.save(output)
     return found
+
+
+def _has_text(encoder: Encoder) -> bool:
+    try:
+        encoder.embed_text(["a photo"])
+    except ProbeError:
+        return False
+    return True
 
 
 def _probes(runner: Runner, asked: list[str | Probe], also: list[str | Probe]) -> tuple[list[Probe], list[Probe]]:

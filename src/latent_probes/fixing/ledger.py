@@ -52,6 +52,8 @@ class Fix:
     notes: list[str] = field(default_factory=list)
     #: Where it was saved, if it was.
     file: Path | None = None
+    #: Whether the encoder has a text tower, whose vectors are mapped too.
+    has_text: bool = False
 
     def _probes(self, outcome: str, fitted: bool) -> list[str]:
         return list(
@@ -123,11 +125,10 @@ class Fix:
         said = [f"It costs you on {listed(lost)}."] if (lost := self._probes("loss", False)) else []
         if self.file:
             said.append(f"Wrote {self.file}. Use it as --probe-model {shlex.quote(f'{self.origin.spec}+{self.file}')}.")
-        return [
-            *said,
-            "Map your index with it too: that takes no new forward pass. Text vectors go through the same map, "
-            "which was not fitted on them, so check the text probes with -m text. Patches are left as they are.",
-        ]
+        said.append("Map your index with it too: that takes no new forward pass. Patches are left as they are.")
+        if self.has_text:
+            said.append("Text vectors go through the same map, which was not fitted on them. Check them with -m text.")
+        return said
 
     def closing(self) -> list[str]:
         return [*self.notes, *self._how_it_was_proved(), *self._next_steps()]
