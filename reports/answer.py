@@ -56,7 +56,8 @@ def _trouble(results: Results) -> list[str]:
             else "Use a checkpoint that meets it."
         )
         probes = listed(dict.fromkeys(results.spoken(result.probe) for result in short), 3)
-        sentences.append(f"The required rate is not shown to be met on {probes}. {remedy}")
+        names = listed(dict.fromkeys(results.label(result.encoder) for result in short), 3)
+        sentences.append(f"The required rate is not shown to be met on {probes}, by {names}. {remedy}")
     if absent := [gap.probe for gap in results.gaps if gap.required and gap.status != "error"]:
         sentences.append(f"There is no result for {listed(dict.fromkeys(absent), 3)}, which is required. Restore it.")
     if missing := results.run.encoders_missing:
@@ -73,7 +74,7 @@ def _claims(results: Results) -> list[str]:
 
 
 def _between(results: Results, rivals: list[str]) -> list[str]:
-    """Who leads, and the abilities that set them apart. Where there is one probe, its answer comes first."""
+    """Who leads, and the abilities that set them apart. A lone probe's answer comes first, unless only a lead parts them."""
     ranked = {(result.probe, result.encoder) for result in results.ranked()}
     rows = [[r for r in row if (r.probe, r.encoder) in ranked] for row in abilities.rows(results, rivals)]
     rows, advice = [row for row in rows if row and row[0].ability], head_to_head.summary(results)
@@ -81,7 +82,10 @@ def _between(results: Results, rivals: list[str]) -> list[str]:
     if results.comparison:
         return advice
     if len({probe for probe, _ in ranked}) == 1 and rows:
-        return [abilities.who_can(results, rows[0]), *(advice[:1] if apart else advice)]
+        answer = abilities.who_can(results, rows[0])
+        if apart:
+            return [answer, *advice[:1]]
+        return [*advice[:1], answer, *advice[1:]] if results.ranking else [answer, *advice]
     return [*advice[:1], *(abilities.who_can(results, row) for row in apart[:2]), *advice[1:]]
 
 

@@ -91,7 +91,7 @@ def test_the_gate_catches_a_loss_of_blurred_queries_alone(rows, baseline):
     blur = results.get("photos.blur")
     assert blur.metrics["clean_recall"] == 1 and blur.metrics["loss"] == pytest.approx(1 - blur.score)
     assert 0.5 < blur.metrics["loss_low"] < blur.metrics["loss"] and not results.passed
-    assert "breaks most on photos.blur" in opening(results)[0]
+    assert "loses most when asked to search with a blurred query" in opening(results)[0]
 
 
 def test_the_gate_catches_the_loss_of_a_subgroup_too_small_to_move_the_whole():

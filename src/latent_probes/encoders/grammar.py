@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import json
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -67,14 +68,24 @@ def _claimant(path: Path, *, as_overlay: bool) -> str | None:
     return None
 
 
+def _overlays(text: str, root: Path) -> Iterator[tuple[str, Path, str]]:
+    """Each reading as BASE+FILE, and then as BASE+FILE#PART, in which the file exists."""
+    cuts = [(text[: plus.start()], text[plus.end() :]) for plus in re.finditer(r"\+", text)]
+    for base, tail in cuts:
+        if file := local(tail, root):
+            yield base, file, ""
+    for base, tail in cuts:
+        name, _, part = tail.rpartition("#")
+        if file := local(name, root):
+            yield base, file, part
+
+
 def _claimed_overlay(text: str, root: Path) -> Spec | None:
-    for plus in re.finditer(r"\+", text):
-        tail = text[plus.end() :]
-        name, _, part = (tail, "", "") if local(tail, root) else tail.rpartition("#")
-        if (file := local(name, root)) and not _names_a_path(text.removeprefix("random:"), root):
-            kind = _claimant(file, as_overlay=True)
-            return Spec(text, kind, overlay=file, part=part, base=parse(text[: plus.start()], root)) if kind else None
-    return None
+    if not (found := next(_overlays(text, root), None)) or _names_a_path(text.removeprefix("random:"), root):
+        return None
+    base, file, part = found
+    kind = _claimant(file, as_overlay=True)
+    return Spec(text, kind, overlay=file, part=part, base=parse(base, root)) if kind else None
 
 
 def _names_a_path(text: str, root: Path) -> bool:
@@ -109,13 +120,8 @@ def _value(node: ast.expr) -> Any:
 def _split_overlay(text: str, root: Path) -> tuple[str, Path | None, str]:
     if "+" not in text or _names_a_path(text, root):
         return text, None, ""
-    for plus in re.finditer(r"\+", text):
-        base, tail = text[: plus.start()], text[plus.end() :]
-        file, _, part = tail.rpartition("#")
-        if whole := local(tail, root):
-            return base, whole, ""
-        if found := local(file, root):
-            return base, found, part
+    if found := next(_overlays(text, root), None):
+        return found
     bare = ARGUMENTS.sub("", text)
     if bare != text and ("+" not in bare or _names_a_path(bare, root)) and ")+" not in text:
         return text, None, ""
