@@ -132,8 +132,13 @@ def test_two_checkpoints_that_are_read_differently_are_still_incomparable(checkp
         evaluate(checkpoint, readout="mean", baseline=evaluate(checkpoint, **asked), **asked)
 
 
-def test_a_difference_that_a_baseline_cannot_explain_is_not_left_at_reindexing(model, checkpoint, asked):
+def test_a_baseline_tells_that_a_service_pools_wrongly(model, checkpoint, asked):
     results = evaluate(service(model).broken("readout"), baseline=evaluate(checkpoint, **asked), **asked)
+    assert results.parity[0].cause == "readout" and "is read by the mean of its patches" in results.gate.reasons[0]
+
+
+def test_a_difference_that_a_baseline_cannot_explain_is_not_left_at_reindexing(model, checkpoint, asked):
+    results = evaluate(replace(service(model), mean=(2, 0, -1)), baseline=evaluate(checkpoint, **asked), **asked)
     assert results.parity[0].cause is None and "run both with --probe-against" in results.gate.notes[-1]
 
 

@@ -49,6 +49,10 @@ class Variant:
     premise: Embed | None = None
 
 
+def read_by(readout: str) -> str:
+    return f"{{}} is read by {_READOUTS.get(readout, readout)}"
+
+
 def _framing(share: float | None) -> str:
     if share is None:
         return "{} is given images squashed whole, with no crop"
@@ -136,8 +140,8 @@ def _from_inside(engine: Engine) -> Iterator[Variant]:
     left, _, right, _ = engine.describe().window
     for cause, wording, detail, make in _inputs(min(right - left, 1)):
         yield Variant(cause, wording, partial(fed, make, [wording, detail]))
-    for readout, what in _READOUTS.items():
-        yield Variant("readout", f"{{}} is read by {what}", partial(read, readout))
+    for readout in _READOUTS:
+        yield Variant("readout", read_by(readout), partial(read, readout))
 
 
 def _from_outside(encoder: Encoder) -> Iterator[Variant]:
@@ -162,8 +166,7 @@ def _from_outside(encoder: Encoder) -> Iterator[Variant]:
         wording = f"{{}}'s images are resized with {by}"
         yield Variant("interpolation", wording, given(filtered, share, by), given(framed, share, share))
     if "patches" in encoder.describe().outputs:
-        wording = f"{{}} is read by {_READOUTS['mean']}"
-        yield Variant("readout", wording, lambda image: encoder.patches([image])[0].mean(axis=(0, 1)))
+        yield Variant("readout", read_by("mean"), lambda image: encoder.patches([image])[0].mean(axis=(0, 1)))
 
 
 def is_open(encoder: Encoder) -> bool:

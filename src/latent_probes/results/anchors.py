@@ -16,9 +16,10 @@ def encode_anchors(vectors: Array) -> list[str]:
     return [base64.b64encode(vector.astype("<f2").tobytes()).decode() for vector in vectors]
 
 
-def decode_anchors(info: EncoderInfo) -> Array:
+def decode_anchors(info: EncoderInfo, other_readout: str | None = None) -> Array:
+    stored = info.other_readouts[other_readout] if other_readout else info.anchors
     try:
-        vectors = np.array([np.frombuffer(base64.b64decode(text), "<f2") for text in info.anchors])
+        vectors = np.array([np.frombuffer(base64.b64decode(text), "<f2") for text in stored])
         return unit(np.asarray_chkfinite(vectors))
     except ValueError as error:
         raise IncomparableError(f"The stored anchors of {info.spec} are damaged. Accept a fresh run.") from error

@@ -57,6 +57,8 @@ class EncoderInfo(Record):
     #: The vectors of some fixed images, as little-endian float16, and the widest distance among the first four.
     anchors: list[Base64] = []
     spread: float | None = None
+    #: The first two of them under each other readout, by which a baseline can tell that a later model pools wrongly.
+    other_readouts: dict[str, list[Base64]] = {}
     notes: list[str] = []
 
     @property

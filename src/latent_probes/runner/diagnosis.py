@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from PIL import Image
 
 from latent_probes.encoders.base import Encoder
-from latent_probes.encoders.variants import Cause, Embed, Variant, variants_of
+from latent_probes.encoders.variants import Cause, Embed, Variant, read_by, variants_of
 from latent_probes.errors import ProbeError
 from latent_probes.numerics.distances import Array, unit
 
@@ -105,6 +105,17 @@ class Suspect:
                 if found.left <= _EXACT:
                     break
         return min(good, key=lambda found: found.left, default=None)
+
+
+def by_stored_readouts(name: str, own: Array, readouts: Mapping[str, Array], others: Array) -> Explanation | None:
+    """For an encoder that cannot be run, of which the first few vectors are known under other `readouts` too."""
+    good = []
+    for readout, vectors in readouts.items():
+        before, after = (np.array(list(map(_difference, some[: len(vectors)], others))) for some in (own, vectors))
+        if before.max() >= ALIKE and _convincing(before, after):
+            wording, left = read_by(readout).replace("{}", name), after.sum() / before.sum()
+            good.append(Explanation("readout", wording, float(left), 1 - float(after.mean()), True))
+    return min(good, key=lambda found: found.left, default=None)
 
 
 def differ(one: Array, other: Array) -> bool:

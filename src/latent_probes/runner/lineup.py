@@ -13,8 +13,9 @@ from latent_probes.encoders.cache import Cache
 from latent_probes.encoders.compression import CompressedEncoder
 from latent_probes.encoders.engine import Options
 from latent_probes.encoders.loading import Loader
+from latent_probes.encoders.variants import is_open
 from latent_probes.errors import EncoderError, NotApplicableError, ProbeError, UnavailableError
-from latent_probes.numerics.distances import Array
+from latent_probes.numerics.distances import Array, unit
 from latent_probes.options.columns import Column
 from latent_probes.options.settings import Settings
 from latent_probes.results.anchors import decode_anchors, encode_anchors
@@ -31,6 +32,19 @@ def _shaped_anchors(encoder: Encoder, width: int) -> list[Array]:
     except (ProbeError, ValueError):
         return []
     return list(vectors) if vectors.shape[1] == width and np.isfinite(vectors).all() else []
+
+
+def _other_readouts(encoder: Encoder) -> dict[str, list[str]]:
+    """They come from the anchors' forward passes."""
+    if not is_open(encoder):
+        return {}
+    images = [anchor.draw() for anchor in ANCHORS[:2]]
+    found = encoder.readouts(images)
+    if "patches" in encoder.describe().outputs:
+        patches = encoder.patches(images)
+        found = {"mean": unit(patches.mean(axis=(1, 2))), "max": unit(patches.max(axis=(1, 2)))} | found
+    del found[encoder.describe().readout]
+    return {name: encode_anchors(vectors) for name, vectors in found.items()}
 
 
 class LineUp:
@@ -138,6 +152,7 @@ class LineUp:
             anchors = encoder.embed([anchor.draw() for anchor in ANCHORS])
             if not self.settings.rests_on(name):  # an early block's class token has hardly seen the image
                 require_spread(column.spec, anchors)
+            other_readouts = _other_readouts(encoder)
         except ProbeError as error:
             excused = bool(column.optional or packed) and isinstance(error, UnavailableError)
             self._failures[name] = (UnavailableError if excused else EncoderError)(str(error))
@@ -160,6 +175,7 @@ class LineUp:
                 "preprocessing": description.preprocessing,
                 "anchors": encode_anchors(np.array([*anchors, *shaped])),
                 "spread": round(spread(anchors), 4),
+                "other_readouts": other_readouts,
                 "notes": description.notes,
             }
         )

@@ -11,7 +11,7 @@ from latent_probes.errors import ProbeError
 from latent_probes.numerics.agreement import Embedded, cosines, neighbours_kept
 from latent_probes.results.anchors import anchors_digest, decode_anchors
 from latent_probes.results.records import Agreement, EncoderInfo, Parity
-from latent_probes.runner.diagnosis import Explanation, Suspect, differ
+from latent_probes.runner.diagnosis import Explanation, Suspect, by_stored_readouts, differ
 from latent_probes.runner.image_sets import ImageSet
 from latent_probes.runner.lineup import LineUp
 from latent_probes.stimuli.anchors import SHAPED_ANCHORS
@@ -62,6 +62,9 @@ class ParityRuns:
             for suspect in worth_trying if differ(before, after) else []:
                 if found := suspect.explanation():
                     return found
+            if not live:
+                readouts = {readout: decode_anchors(old, readout) for readout in old.other_readouts}
+                return by_stored_readouts("the baseline's model", decode_anchors(old), readouts, decode_anchors(new))
         return None
 
     def keep(self, name: str, probe: str, images: ImageSet) -> None:

@@ -18,6 +18,8 @@ from latent_probes.encoders.formats import head_of, looks_like_onnx
 from latent_probes.errors import ProbeError, one_line
 
 _CUDA = "CUDAExecutionProvider"
+#: In float16 it moves the channels last around a cubic resize, such as DINOv2's, which then cannot run.
+_FAULTY_OPTIMISERS = ["TransposeOptimizer_CPUExecutionProvider"]
 _FLOATS = {"float": "float32", "double": "float64"}
 
 
@@ -59,7 +61,7 @@ def _session(file: Path, options: Options) -> Any:
     if kind == "cuda" and _CUDA in onnxruntime.get_available_providers():
         providers.insert(0, (_CUDA, {"device_id": int(card or 0), "use_tf32": 0}))
     try:
-        return onnxruntime.InferenceSession(file, settings, providers)
+        return onnxruntime.InferenceSession(file, settings, providers, disabled_optimizers=_FAULTY_OPTIMISERS)
     except Exception as error:
         raise ProbeError(
             f"ONNX Runtime {onnxruntime.__version__} cannot run {file} ({one_line(error)}). Upgrade it, or export "
