@@ -74,7 +74,7 @@ def _claims(results: Results) -> list[str]:
 
 
 def _between(results: Results, rivals: list[str]) -> list[str]:
-    """Who leads, and the abilities that set them apart. A lone probe's answer comes first, unless only a lead parts them."""
+    """Who leads, and the abilities that set them apart. A lone probe's answer is first, unless it hides a lead."""
     ranked = {(result.probe, result.encoder) for result in results.ranked()}
     rows = [[r for r in row if (r.probe, r.encoder) in ranked] for row in abilities.rows(results, rivals)]
     rows, advice = [row for row in rows if row and row[0].ability], head_to_head.summary(results)
