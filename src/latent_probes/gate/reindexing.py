@@ -12,7 +12,7 @@ def _by_anchors(name: str, against: str, cosine: float | None, needed: bool) -> 
     agree = (
         "are of another size"
         if cosine is None
-        else f"agree with the old ones to a cosine of {'only ' * needed}{cosine:.3f}"
+        else f"agree with the old ones to a cosine of {'only ' * needed}{cosine:.3f} on a fixed test image"
     )
     return Reindexing(encoder=name, against=against, needed=needed, reason=f"the new vectors {agree}")
 
