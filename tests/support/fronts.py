@@ -4,7 +4,6 @@ A trial of these probes is one tiny picture that spells out its probe and its di
 and gives whatever margin the case wants. So a regression can be planted on exactly one probe.
 """
 
-import contextlib
 import gc
 import io
 import json
@@ -12,15 +11,18 @@ import os
 import random
 import sys
 import zlib
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
+from safetensors.numpy import save_file
 
 from latent_probes import Probe, ProbeError, evaluate, read_results
 from latent_probes.cli import main
 from latent_probes.measures import Margin
+from support.serving import Server
 
 WORDS = ("apple", "birch", "cedar", "daisy")
 #: This probe's margins are all but zero, as differences of cosines often are, so only its score shows a loss.
@@ -84,15 +86,23 @@ def _selection(rng, files):
     )
 
 
-def _evaluate(chosen, plants, options):
+def _shipped(seed, server):
+    """The checkpoint as it is gated: itself, behind a server, under a fix that changes nothing, or compressed too."""
+    plain, server.embed = "py:support.fronts:current", current()
+    save_file({"mean": np.zeros(3, "float32"), "matrix": np.eye(3, dtype="float32")}, "fix.safetensors")
+    forms = [(plain, {}), (server.spec, {}), (f"{plain}+fix.safetensors", {}), (plain, {"compress": "int8,binary"})]
+    return forms[seed % len(forms)]
+
+
+def _evaluate(spec, chosen, plants, options):
     probes = [f"{word}.kept" if plants.get(word) == "lost" else PROBES[word] for word in chosen]
     try:
-        return evaluate(current(), probes=probes, baseline="base.json", **options).passed
+        return evaluate(spec, probes=probes, baseline="base.json", **options).passed
     except ProbeError:
         return False
 
 
-def case(seed):
+def case(seed, server):
     rng, files = random.Random(seed), {word: f"test_{word}_{seed}.py" for word in WORDS}
     for word, file in files.items():
         Path(file).write_text(TEST.format(word=word, decorator=rng.choice(["", "", "@pytest.mark.xfail"])))
@@ -108,6 +118,8 @@ def case(seed):
     options = rng.choice([{}, {"tolerance": 0.05}, {"direction": "steady"}, {"drift": 0.9}])
     flags = [f"--probe-{name}={value}" for name, value in options.items()]
     arguments, chosen = _selection(rng, files)
+    spec, columns = _shipped(seed, server)
+    arguments += [f"--probe-model=model={spec}", *(f"--probe-{name}={value}" for name, value in columns.items())]
 
     rerun = rng.choice([[], ["--reruns=2"]])
     status = pytest.main([*arguments, *flags, *rerun, "--probe-baseline=base.json", "--probe-report=gated"])
@@ -120,7 +132,7 @@ def case(seed):
             "results.json": read_results("gated/results.json").passed,
             "summary.md": "The gate passes" in Path("gated/summary.md").read_text(),
             "compare": main(["compare", "base.json", "plain/results.json", *flags]) == 0,
-            "evaluate": _evaluate(chosen, plants, options),
+            "evaluate": _evaluate(spec, chosen, plants, options | columns),
         },
     }
 
@@ -131,6 +143,6 @@ if __name__ == "__main__":
         gc.freeze()  # pytest collects garbage after every run
         (top / str(seed)).mkdir()
         os.chdir(top / str(seed))
-        with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-            answers = case(seed)
+        with Server(None) as server, redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+            answers = case(seed, server)
         print(json.dumps(answers))
