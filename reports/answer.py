@@ -60,6 +60,10 @@ def _trouble(results: Results) -> list[str]:
         sentences.append(f"The required rate is not shown to be met on {probes}, by {names}. {remedy}")
     if absent := [gap.probe for gap in results.gaps if gap.required and gap.status != "error"]:
         sentences.append(f"There is no result for {listed(dict.fromkeys(absent), 3)}, which is required. Restore it.")
+    unfit = [gap for gap in results.gaps if gap.status == "not-applicable"]
+    if unfit and not results.results and not results.passed:
+        cell = f"{unfit[0].probe} does not apply to {results.label(unfit[0].encoder)}"
+        sentences.append(f"{cell}: {unfit[0].reason.rstrip('.')}. Choose other probes, or another encoder.")
     if missing := results.run.encoders_missing:
         sentences.append(f"The results lack {listed(missing, 3)}. Run that job again, and merge its results too.")
     return sentences
@@ -113,7 +117,9 @@ def opening(results: Results) -> Summary:
     if said and not any(sweep.goal for sweep in results.sweeps):
         sentences.insert(0, said)
     elif said:  # the step to ship leads
-        sentences.append(f"{said[:-1]} for the run as a whole.")
+        shipped = [] if results.passed else [sweep.recommended for sweep in results.sweeps if sweep.recommended]
+        exception = f", though {listed(map(results.label, shipped), 3)} does not" if shipped else ""
+        sentences.append(f"{said[:-1]} for the run as a whole{exception}.")
     sentences += parity.opening(results)
     sentences += (
         _trouble(results) + fix_advice.flattered(results) + gate_advice.gate_answer(results) + _findings(results)

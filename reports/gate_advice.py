@@ -217,7 +217,8 @@ def sweep_answer(results: Results, sweep: Sweep) -> list[str]:
     held_against = [c for c in results.comparison if c.fails and c.encoder in failing]
     firsts = [c for c in held_against if sweep.first_regressed.get(c.probe) == c.encoder]
     firsts.sort(key=lambda c: (sweep.steps.index(c.encoder), c.probe))
-    outcome = f"{len(failing)} of {len(sweep.steps)} steps fail the gate" if failing else "every step passes the gate"
+    some = f"{len(failing)} of {len(sweep.steps)} steps {'fails' if len(failing) == 1 else 'fail'} the gate"
+    outcome = some if failing else "every step passes the gate"
     causes = [f"{results.spoken(c.probe)} first {c.change} at {c.encoder}" for c in firsts]
     sentences.append(f"In the sweep {sweep.name}, {outcome}{': ' if causes else ''}{listed(causes, 3)}.")
     shown_worse = {c.encoder for c in held_against if c.change != "undecided"}

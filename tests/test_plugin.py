@@ -107,7 +107,8 @@ def test_a_required_probe_must_pass(project):
 
 
 def test_a_run_that_measures_nothing_fails(project):
-    project.run("-m", "substitution", "--probe-model=pixels").expect(1, "Nothing was measured")
+    said = ["Nothing was measured", "substitution.local does not apply to pixels: "]
+    project.run("-m", "substitution", "--probe-model=pixels").expect(1, *said)
 
 
 def test_settings_come_from_the_ini_file_and_flags_win(project):
