@@ -19,7 +19,7 @@ from latent_probes.reports import (
     twins,
 )
 from latent_probes.results.model import Results
-from latent_probes.results.phrases import more_trials, new_photos_line
+from latent_probes.results.phrases import NOTHING_MEASURED, more_trials, new_photos_line
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def _trouble(results: Results) -> list[str]:
     if absent := [gap.probe for gap in results.gaps if gap.required and gap.status != "error"]:
         sentences.append(f"There is no result for {listed(dict.fromkeys(absent), 3)}, which is required. Restore it.")
     unfit = [gap for gap in results.gaps if gap.status == "not-applicable"]
-    if unfit and not results.results and not results.passed:
+    if unfit and results.gate and NOTHING_MEASURED in results.gate.reasons:
         cell = f"{unfit[0].probe} does not apply to {results.label(unfit[0].encoder)}"
         sentences.append(f"{cell}: {unfit[0].reason.rstrip('.')}. Choose other probes, or another encoder.")
     if missing := results.run.encoders_missing:
@@ -83,6 +83,8 @@ def _between(results: Results, rivals: list[str]) -> list[str]:
     rows = [[r for r in row if (r.probe, r.encoder) in ranked] for row in abilities.rows(results, rivals)]
     rows, advice = [row for row in rows if row and row[0].ability], head_to_head.summary(results)
     apart = [row for row in rows if {"pass", "fail"} <= {result.verdict for result in row}]
+    if results.run.against and not results.ranking:  # a tie is what was hoped for, and leaves nothing to choose
+        return [*advice[:1], *parity.lines(results)[:2]]
     if results.comparison:
         return advice
     if len({probe for probe, _ in ranked}) == 1 and rows:

@@ -60,6 +60,7 @@ def test_no_fault_is_named_where_there_is_none(change, checkpoint, asked):
     results = evaluate({"old": checkpoint, "new": service(changed[change]())}, against="old", **asked)
     assert [row.cause for row in results.parity] == [None]
     assert "do not re-index" not in markdown.render(results)
+    assert "Choose on other grounds" not in markdown.render(results)
 
 
 def test_a_graph_that_normalises_for_itself_is_found_against_a_baseline(model, checkpoint, asked, tmp_path):

@@ -13,7 +13,7 @@ from latent_probes.gate.reindexing import reindexing
 from latent_probes.gate.sweeps import sweeps
 from latent_probes.results.merge import put_in_order
 from latent_probes.results.model import GateVerdict, Results
-from latent_probes.results.phrases import comparison_line, fault_line, new_photos_line, span
+from latent_probes.results.phrases import NOTHING_MEASURED, comparison_line, fault_line, new_photos_line, span
 from latent_probes.results.records import Findings
 
 
@@ -79,7 +79,7 @@ def _run_reasons(results: Results) -> list[str]:
     ]
     reasons += [f"The test {test.test} failed. pytest's output says why." for test in results.failed_tests]
     if not (results.results or results.searches or any(claim.status != "not-run" for claim in claims)):
-        reasons.append("Nothing was measured.")
+        reasons.append(NOTHING_MEASURED)
     elif _is_set_against(results) and not results.comparison:
         reasons.append(nothing_compared(results))
     return reasons

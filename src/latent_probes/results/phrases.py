@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from latent_probes.results.records import Comparison, Difference, FigureChange, Findings, Parity, ProbeResult
 
+NOTHING_MEASURED = "Nothing was measured."
+
 
 def span(interval: tuple[float, float], form: str = ".2f") -> str:
     return f"{interval[0]:{form}} to {interval[1]:{form}}"
