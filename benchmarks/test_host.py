@@ -4,6 +4,7 @@ import time
 from statistics import median
 
 import numpy as np
+import pytest
 import torch
 
 from latent_probes import evaluate
@@ -11,6 +12,15 @@ from latent_probes.training import ProbeMonitor
 from support import tiny
 
 CARD_BATCH, CARD_SECONDS = 128, 0.002
+
+
+@pytest.fixture(autouse=True)
+def one_torch_thread():
+    """The stub's idle threads would spin, and be counted as the host's work."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
 
 
 class Stub(torch.nn.Module):
@@ -54,7 +64,7 @@ def beside_the_processor(benchmark, figure, name, images, work, most):
         costs.append(host_seconds(work))
         ratios.append(costs[-1] / bare)
 
-    benchmark.pedantic(one_round, rounds=3)
+    benchmark.pedantic(one_round, rounds=5)
     note = f"{1000 * median(costs) / len(images):.2f} ms for each of {len(images)} images."
     figure(f"{name}, times the bare image processor", ratios, most=most, note=note)
 
@@ -78,16 +88,17 @@ def test_a_later_evaluation(benchmark, figure, tmp_path):
     assert figures[-1] == first
 
 
-def test_a_simulated_card(benchmark, figure):
-    expected, busy, batches = evaluate(Stub(), transform).metrics(), [], []
+@pytest.mark.parametrize(("name", "options"), [("a default run", {}), ("48 trials", {"trials": 48, "search": 0})])
+def test_a_simulated_card(name, options, benchmark, figure):
+    expected, busy, batches = evaluate(Stub(), transform, **options).metrics(), [], []
 
     def run():
         start = time.perf_counter()
-        results = evaluate(card := Stub(CARD_SECONDS), transform, batch_size=CARD_BATCH)
+        results = evaluate(card := Stub(CARD_SECONDS), transform, batch_size=CARD_BATCH, **options)
         busy.append(CARD_SECONDS * sum(card.batches) / (time.perf_counter() - start))
         batches[:] = card.batches
         assert results.metrics() == expected
 
     benchmark.pedantic(run, rounds=3)
     note = f"{sum(batches)} images; the median image is in a batch of {np.median(np.repeat(batches, batches)):.0f}."
-    figure("The share of a default run for which the card is busy", busy, least=0.8, note=note)
+    figure(f"The share of {name} for which the card is busy", busy, least=0.8, note=note)

@@ -1,6 +1,7 @@
 """The host's work is done once and ahead of time, and no result depends on that."""
 
 import hashlib
+import threading
 
 import numpy as np
 import pytest
@@ -51,6 +52,19 @@ def test_a_cards_batches_are_filled_and_the_results_are_the_same(trials):
     assert found.results == expected.results and found.searches == expected.searches
     assert np.median(np.repeat(card.batches, card.batches)) > 100
     assert len(card.prepared) <= sum(card.batches) + 10  # a few grey ramps find the model's crop
+
+
+@pytest.mark.parametrize("overlap", [True, False])
+def test_preparing_ahead_in_another_thread_changes_no_result(overlap, monkeypatch):
+    def transform(image):
+        threads.add(threading.get_ident())
+        return model.transform(image)
+
+    threads, model, asked = set(), Watched(), {"probes": DRAWN[:2], "trials": 8, "search": 0}
+    expected = run(model, **asked)
+    monkeypatch.setattr("latent_probes.encoders.engine._WORTH_OVERLAPPING", 0 if overlap else 60)
+    assert evaluate(model, transform, **asked).results == expected.results
+    assert (len(threads) > 1) == overlap
 
 
 def test_a_gallery_gives_the_same_results_in_a_cards_batches():

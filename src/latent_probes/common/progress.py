@@ -41,10 +41,10 @@ def progress_bar(label: str, total: int | None, unit: str = "image") -> Any:
     )
 
 
-def ahead(work: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
-    """`map`, with the next item worked on in another thread while this one is being used."""
+def ahead(work: Callable[[T], U], items: Iterable[T], overlap: bool = True) -> Iterator[U]:
+    """`map`. With `overlap`, the next item is worked on in another thread while this one is being used."""
     queue = list(items)
-    if len(queue) < 2:
+    if len(queue) < 2 or not overlap:
         yield from map(work, queue)
         return
     with ThreadPoolExecutor(1) as pool:

@@ -99,6 +99,11 @@ class Encoder(ABC):
         """Whether its batches are as large as a card's, where images that may not be needed cost next to nothing."""
         return self.batch_size >= CARD_BATCH
 
+    @property
+    def keeps_waiting(self) -> bool:
+        """Whether there is time, while it embeds some images, to draw the next."""
+        return True
+
     def prepare_early(self, images: Images) -> None:  # noqa: B027
         """Preprocess images that are about to be asked for. It is called from another thread."""
 

@@ -38,6 +38,10 @@ class CachedEncoder(Encoder):
     def batch_size(self) -> int:
         return self.engine.batch_size
 
+    @property
+    def keeps_waiting(self) -> bool:
+        return self.engine.keeps_waiting
+
     def embed(self, images: Images) -> Array:
         return self.engine.arrays(images, "vector")
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import re
+import time
 import traceback
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -32,6 +33,8 @@ Outputs: TypeAlias = dict[str, Sequence[Array]]
 BLOCK = "block "
 #: The name of a cached description. It changes with the fields of `Description`.
 _DESCRIBED = "description 3"
+#: Seconds for an image. Behind a quicker model, or the cache, a second thread only fights this one for the interpreter.
+_WORTH_OVERLAPPING = 5e-4
 _EVERY_BLOCK = range(1, 10_000)
 _OUT_OF_MEMORY = re.compile(
     "out of memory|can't allocate memory|not enough memory|paging file is too small|bad.alloc"
@@ -97,6 +100,8 @@ class Engine:
         self.inputs = Inputs()
         #: False for a model that the caller holds, of which `release` can free nothing.
         self.owns_weights = True
+        #: Whether its last forward pass took long enough for the host to work meanwhile.
+        self.keeps_waiting = False
         self._build, self._still_valid = build, still_valid
         self._backend: Backend | None = None
         self._description: Description | None = None
@@ -220,9 +225,9 @@ class Engine:
         """Each batch's first index and checked outputs. A batch that runs out of memory is halved."""
         backend, start = self.backend, 0
         batches = map(dict, chunks(list(images.items()), self.batch_size))
-        for prepared in ahead(partial(self.inputs.take, backend.prepare), batches):
+        for prepared in ahead(partial(self.inputs.take, backend.prepare), batches, self.keeps_waiting):
             while prepared:
-                batch = prepared[: self.batch_size]
+                batch, began = prepared[: self.batch_size], time.perf_counter()
                 try:
                     outputs = backend.forward(batch, patches, blocks)
                 except ProbeError:
@@ -240,6 +245,7 @@ class Engine:
                         ) from error
                     self.batch_size = len(batch) // 2
                     continue
+                self.keeps_waiting = time.perf_counter() - began > _WORTH_OVERLAPPING * len(batch)
                 self.count(len(batch), 0)
                 if self._description is None:
                     self._may_be_packed = "tokens" not in outputs and _may_be_packed(np.concatenate(outputs["vector"]))

@@ -38,6 +38,10 @@ class View(Encoder):
     def batch_size(self) -> int:
         return self.base.batch_size
 
+    @property
+    def keeps_waiting(self) -> bool:
+        return self.base.keeps_waiting
+
     def prepare_early(self, images: Images) -> None:
         self.base.prepare_early(images)
 

@@ -23,7 +23,8 @@ def unit(vectors: Array) -> Array:
 def euclidean(queries: Array, pool: Array) -> Array:
     """(queries, pool) distances, by subtraction: the dot-product short cut loses the small ones."""
     wide = np.asarray(pool, dtype=np.float64)
-    return np.array([np.linalg.norm(wide - query, axis=1) for query in queries])
+    differences = (wide - query for query in queries)
+    return np.sqrt([np.einsum("ij,ij->i", one, one) for one in differences])
 
 
 def disagreement(queries: Array, pool: Array) -> Array:

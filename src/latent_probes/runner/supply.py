@@ -104,7 +104,7 @@ class Supply:
     def _exactly(self, probe: Probe, encoder: Encoder, trials: list[tuple[int, Trial]]) -> Iterator[Shown]:
         each = max(len(trials[0][1].stimuli), 1)
         together = max(1, encoder.batch_size // each) if encoder.fills_batches else -(-3 * encoder.batch_size // each)
-        for some in ahead(partial(self._drawn, probe, encoder), chunks(trials, together)):
+        for some in ahead(partial(self._drawn, probe, encoder), chunks(trials, together), encoder.keeps_waiting):
             yield from self._embedded(probe, encoder, some)
 
     def _filled(self, probe: Probe, encoder: Encoder, stopping: Stopping) -> Iterator[Shown]:
@@ -113,10 +113,11 @@ class Supply:
         for number, indices in enumerate(batches):
             started = self._start(probe, encoder, indices)
             del self._started[probe, encoder, indices]
-            if indices.stop < stopping.least:
-                self._start(probe, encoder, batches[number + 1])
-            elif following := self._following(probe, encoder):
+            if indices.stop >= stopping.least and (following := self._following(probe, encoder)):
                 self._start(following, encoder, self._batches(following, encoder, self._expected[following])[0])
+            # A probe that has outlasted its first batch is near its bar, and is likely to go on.
+            if number + 1 < len(batches) and (indices.stop < stopping.least or indices.start >= stopping.least):
+                self._start(probe, encoder, batches[number + 1])
             yield from self._embedded(probe, encoder, started.result())
 
     def _batches(self, probe: Probe, encoder: Encoder, most: int) -> list[range]:
@@ -139,6 +140,6 @@ class Supply:
             return some
 
         if (key := (probe, encoder, indices)) not in self._started:
-            self._started = dict(list(self._started.items())[-1:])  # a wrong guess must not hold its images
+            self._started = dict(list(self._started.items())[-2:])  # a wrong guess must not hold its images
             self._started[key] = self._worker.submit(make_ready)
         return self._started[key]
