@@ -145,7 +145,7 @@ def _headline(results: Results, found: list[Standing], top: list[str]) -> list[s
     if any(lead.worse == top[0] for lead in _leads(results)):
         return [f"{labels[0]} leads overall{where}, but not on every probe."]
     where = _where(results, (lead.probe for lead in results.ranking if lead.better == top[0]))
-    return [f"{labels[0]} leads{where}.", "No other encoder is shown to beat it on any probe."]
+    return [f"{labels[0]} leads{where}.", f"No other encoder is shown to beat {labels[0]} on any probe."]
 
 
 def summary(results: Results) -> list[str]:
