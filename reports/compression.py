@@ -18,6 +18,7 @@ METHOD = (
     "Each form is compared with the same model's whole vectors, on the same trials. A score counts once it moves by "
     "more than its tolerance, significantly or not. These columns never fail the run."
 )
+_LARGE_LOSS = 0.05
 
 
 def _by_model(results: Results) -> dict[str, list[Compression]]:
@@ -70,6 +71,11 @@ def opening(results: Results) -> list[str]:
                 f"The smallest form of {of} that stays within the tolerances is {best.encoder}, at {best.bytes:,} "
                 f"bytes a vector instead of {best.whole_bytes:,}.{unsearched}"
             )
+            if best.possible_loss > _LARGE_LOSS:
+                sentences.append(
+                    f"The photos are too few to rule out that it loses {best.possible_loss:.2f} of recall@1. "
+                    "Give more before you rely on it."
+                )
         else:
             sentences.append(f"No compressed form of {of} is shown to stay within the tolerances.")
     return sentences

@@ -31,7 +31,8 @@ def command_lines(results: Results) -> list[str]:
     if not cells:
         return []
     others = f" The report has the command for {len(cells) - 1} more." if len(cells) > 1 else ""
+    path = ", with your own PATH" if "=PATH" in (cells[0].fix or "") else ""
     return [
-        f"A linear map may fix {results.spoken(cells[0].probe)} for {cells[0].encoder}.{others} To try:",
+        f"A linear map may fix {results.spoken(cells[0].probe)} for {cells[0].encoder}.{others} To try{path}:",
         cells[0].fix or "",
     ]

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Collection
 
+from latent_probes.encoders.base import CUSTOM
 from latent_probes.errors import listed
-from latent_probes.results.model import Results, Sweep
+from latent_probes.results.model import Reindexing, Results, Sweep
 from latent_probes.results.phrases import more_trials, name_of, old_and_new, span
 from latent_probes.results.records import Comparison
 
@@ -185,6 +186,13 @@ def _to_ship(sweep: Sweep) -> str | None:
     return sweep.recommended or (sweep.passing[-1] if sweep.passing and sweep.goal is None else None)
 
 
+def _may_be_miswired(results: Results, row: Reindexing) -> bool:
+    """An export, a server or a user's function that is set against a checkpoint."""
+    new, olds = results.encoders[row.encoder], results.baseline.encoders if results.baseline else results.encoders
+    old = olds.get(row.against)
+    return (new.export or new.readout == CUSTOM) and old is not None and old.readout != CUSTOM and not old.export
+
+
 def reindex_advice(results: Results) -> list[str]:
     """Of a sweep, only the step that would be shipped matters."""
     shipped = {_to_ship(sweep) for sweep in results.sweeps}
@@ -194,7 +202,13 @@ def reindex_advice(results: Results) -> list[str]:
     if not due:
         return []
     whose = f"for {due[0].encoder}, " if len(due) > 1 else ""
-    return [f"If you ship {listed((r.encoder for r in due), 3)}, re-index: {whose}{due[0].reason}."]
+    said = [f"If you ship {listed((r.encoder for r in due), 3)}, re-index: {whose}{due[0].reason}."]
+    if deployed := [r.encoder for r in due if _may_be_miswired(results, r)]:
+        said.append(
+            f"But if {listed(deployed, 3)} should give the old vectors, first check the preprocessing and pooling: "
+            "some faults, and two at once, go unnamed."
+        )
+    return said
 
 
 def _recommendation(results: Results, sweep: Sweep) -> list[str]:
@@ -254,4 +268,4 @@ def drift_lines(results: Results) -> list[str]:
     alike: dict[str, list[str]] = {}
     for drift in results.drift:
         alike.setdefault("; ".join([drift.reason, *drift.differences]), []).append(results.label(drift.encoder))
-    return [f"Drift of {listed(names)}: {text}." for text, names in alike.items()]
+    return [f"Drift of {listed(names)}, on fixed test images: {text}." for text, names in alike.items()]

@@ -68,7 +68,9 @@ def sweep(panels: Panels, _: Open) -> Figure:
         every = -(-len(steps) // 6)
         labels = [textwrap.fill(step, 16) for step in steps[::every]]
         axes.set_xticks(range(0, len(steps), every), labels, rotation=30, ha="right")
-        axes.set_title(title(label) + (f"\nfirst regressed at {title(data['first'])}" if data["first"] else ""), y=1)
+        axes.set_title(
+            title(label) + (f"\nfirst fails the gate at {title(data['first'])}" if data["first"] else ""), y=1
+        )
     figure.legend(handles=lines, loc="lower center", ncols=2, frameon=False)
     return figure
 

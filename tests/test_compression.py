@@ -7,7 +7,7 @@ from PIL import Image
 from latent_probes import ProbeError, evaluate
 from latent_probes.encoders.compression import compressed
 from latent_probes.reports import markdown
-from support import plain_search, toys
+from support import plain_search, searchers, toys
 from support.project import QUICK, toy
 
 WEIGHTS = np.random.default_rng(0).normal(size=(192, 256))
@@ -113,3 +113,10 @@ def test_a_form_that_keeps_the_score_and_shifts_the_share_is_outside():
     results = evaluate(toys.colour_and_shape(), probes=["analogy.colour"], compress="binary", search=0)
     (row,) = results.compression
     assert row.within is False and "share" in [shift.change.name for shift in row.shifts]
+
+
+def test_a_size_that_rests_on_few_photos_says_so(asked):
+    def warned(**options):
+        return "too few to rule out" in markdown.render(evaluate(projected, compress=["int8"], **options))
+
+    assert warned(**asked) and not warned(photos=searchers.rows(81), probes=["photos.retrieval"])

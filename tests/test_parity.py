@@ -12,6 +12,7 @@ from PIL import Image, ImageOps
 from latent_probes import evaluate, read_results
 from latent_probes.errors import IncomparableError
 from latent_probes.reports import markdown
+from latent_probes.reports.answer import opening
 from latent_probes.stimuli.anchors import SHAPED_ANCHORS
 from support import deployed, exporting, plain_search, tiny, toys
 from support.photo_toys import album
@@ -156,3 +157,9 @@ def test_a_fault_is_named_beside_noise_as_large_as_itself():
     results = evaluate({"old": tinted, "noisy": noisy(tinted), "both": noisy(swapped)}, against="old", **BRIEF)
     assert [row.cause for row in results.parity] == [None, "channel-order"]
     assert "so gate it again" in results.gate.reasons[0]
+
+
+def test_two_faults_at_once_are_not_simply_advised_to_reindex(model, checkpoint, asked):
+    new = replace(service(model), bgr=True, pooling="mean", mean=(2, 0, -1))
+    said = " ".join(opening(evaluate({"old": checkpoint, "new": new}, against="old", **asked)).sentences)
+    assert "If you ship new, re-index" in said and "first check the preprocessing and pooling" in said

@@ -61,4 +61,4 @@ for step in sweep.steps:
     figures = probes.monitor.results.metrics(step)
     shown = ("photos.retrieval", "photos.retrieval/map", "hue.transfer")
     print(f"{step:9}", *(f"{name} {figures[name]:.3f}" for name in shown), sep="  ")
-print(f"Step to ship: {sweep.recommended}. The curves are in probe-report/index.html.")
+print(f"Step to ship: {sweep.recommended or 'none is clearly better'}. The curves are in probe-report/index.html.")

@@ -40,6 +40,11 @@ def _compared(comparer: Comparer, old: ProbeResult | None, new: ProbeResult) -> 
         return None
 
 
+def _possible_loss(comparison: Comparison) -> float:
+    """Even where no trial of n has changed, 3 in n may."""
+    return round(min(1.0, max(-comparison.figures[0].interval[0], 3 / max(comparison.trials, 1))), 4)
+
+
 def _row(results: Results, name: str, comparer: Comparer) -> Compression:
     info = results.encoders[name]
     assert info.compressed is not None
@@ -52,6 +57,8 @@ def _row(results: Results, name: str, comparer: Comparer) -> Compression:
         for comparison in filter(None, comparisons)
         for change in _past_their_tolerance(comparer.policy, comparison)
     ]
+    searches = {r.probe for r in results.results if r.gallery and r.gallery.plain}
+    losses = [_possible_loss(c) for c in filter(None, comparisons) if c.probe in searches and c.figures]
     width = decode_anchors(results.encoders[of]).shape[1]
     return Compression(
         encoder=name,
@@ -60,6 +67,7 @@ def _row(results: Results, name: str, comparer: Comparer) -> Compression:
         whole_bytes=stored_bytes(width),
         shifts=shifts,
         within=not any(shift.outside for shift in shifts) if is_known else None,
+        possible_loss=max(losses, default=0.0),
     )
 
 

@@ -169,6 +169,8 @@ class Compression(Record):
     #: Whether it stays within the tolerances. None where a probe could not be compared.
     within: bool | None = None
     smallest: bool = False
+    #: The largest fall in the search's recall@1 that the photos cannot rule out.
+    possible_loss: float = 0.0
 
 
 class Results(Findings):

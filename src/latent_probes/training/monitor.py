@@ -129,6 +129,8 @@ class ProbeMonitor:
             self.results = course.judged()
             if stop := self._stops and course.has_regressed(step, self.results):
                 _log.warning("latent-probes stops the training: step %d has regressed. See %s.", step, self._report)
+            elif self._stops and step_name(step) not in self.results.sweeps[0].passing:
+                _log.warning("Step %d fails the gate of latent-probes, but not so clearly as to stop training.", step)
             self.results.save(self._report)
         except Exception:
             _log.exception("latent-probes could not write the report of step %d. Training goes on.", step)
