@@ -7,6 +7,7 @@ import runpy
 import signal
 import sys
 import tempfile
+import threading
 from pathlib import Path
 from unittest import mock
 
@@ -14,6 +15,8 @@ from hypothesis.configuration import set_hypothesis_home_dir
 
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(["support.warm", __name__])
+#: Two threads that patch the environment at once would restore each other's patch.
+_patching = threading.Lock()
 
 
 def _main(module, arguments, folder, environment, output):
@@ -33,7 +36,7 @@ def _main(module, arguments, folder, environment, output):
 def run_forked(module, arguments, folder, environment, timeout):
     """The exit status and the output."""
     plain = {name: value for name, value in environment.items() if not name.startswith("GITHUB_")}
-    with mock.patch.dict(os.environ, plain, clear=True):
+    with _patching, mock.patch.dict(os.environ, plain, clear=True):
         multiprocessing.forkserver.ensure_running()
     with tempfile.NamedTemporaryFile("r", encoding="utf-8") as output:
         given = (module, [*map(str, arguments)], folder, environment, output.name)
