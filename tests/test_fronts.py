@@ -7,6 +7,8 @@ import pytest
 
 from support.project import Project
 
+pytestmark = pytest.mark.long
+
 CASES = int(os.environ.get("LATENT_PROBES_CASES", "40"))
 
 

@@ -36,6 +36,7 @@ def typed(project, transcript):
     return outcome
 
 
+@pytest.mark.long
 @pytest.mark.weights
 def test_the_tutorial_goes_from_a_matrix_to_a_failing_gate_and_a_fix(project):
     matrix, accept, gate, fix, fixed = with_files_of(project, DOCS / "tutorial.md")

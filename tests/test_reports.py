@@ -146,6 +146,7 @@ def test_the_page_with_30_encoders(browser, project, tmp_path):
     assert check_page(browser, project.path / "probe-report/index.html", tmp_path).locator("a.cell").count() == 30
 
 
+@pytest.mark.long
 def test_the_page_with_one_encoder_and_every_figure(browser, project, tmp_path, cifar):
     # The figures show the first seed. Fitting the stand-in for nine more is most of such a run.
     project.write("conftest.py", "from latent_probes.session import claims\nclaims.SEEDS = 2\n")

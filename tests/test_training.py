@@ -118,6 +118,7 @@ def test_a_checkpoint_that_would_keep_the_worst_step_is_refused():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="gloo is bound to the loopback interface by its name on Linux")
+@pytest.mark.long
 def test_one_rank_measures_and_both_get_the_figures_and_the_errors(project):
     project.env |= {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
     with project.start(sys.executable, "-m", "support.trainees", 1, project.path / "store") as second:
