@@ -63,7 +63,7 @@ COLOUR_ANALOGY = Probe(
 
 @pytest.mark.probe(COLOUR_ANALOGY)
 def test_a_colour_change_carries_over_to_another_shape(encoder: Encoder, probe: Recorder) -> None:
-    assert probe.measure(encoder).verdict == "pass"
+    probe.assert_passes(encoder)
 
 
 @pytest.mark.search

@@ -83,7 +83,7 @@ BINDING = Probe(
 
 @pytest.mark.probe(BINDING)
 def test_each_colour_stays_with_its_shape(encoder: Encoder, probe: Recorder) -> None:
-    assert probe.measure(encoder).verdict == "pass"
+    probe.assert_passes(encoder)
 
 
 @pytest.mark.search

@@ -36,7 +36,7 @@ BY_CLASS = Probe(
 
 @pytest.mark.probe(BY_CLASS)
 def test_nearest_neighbours_share_the_shape(encoder: Encoder, probe: Recorder) -> None:
-    assert probe.measure(encoder).verdict == "pass"
+    probe.assert_passes(encoder)
 
 
 CLIP = Claim(

@@ -69,7 +69,7 @@ COUNT = Probe(
 
 @pytest.mark.probe(COUNT)
 def test_a_change_of_count_carries_over_to_another_colour(encoder: Encoder, probe: Recorder) -> None:
-    assert probe.measure(encoder).verdict == "pass"
+    probe.assert_passes(encoder)
 
 
 @pytest.mark.search
@@ -105,7 +105,7 @@ EQUAL_AREA = Probe(
 
 @pytest.mark.probe(EQUAL_AREA)
 def test_it_counts_when_ink_tells_nothing(encoder: Encoder, probe: Recorder) -> None:
-    assert probe.measure(encoder).verdict == "pass"
+    probe.assert_passes(encoder)
 
 
 CLIP = Claim(

@@ -23,7 +23,7 @@ CONFINED = Probe(
 
 @pytest.mark.probe(CONFINED)
 def test_a_colour_change_stays_on_the_object(encoder: Encoder, probe: Recorder) -> None:
-    assert probe.measure(encoder).verdict == "pass"
+    probe.assert_passes(encoder)
 
 
 CLIP = Claim(

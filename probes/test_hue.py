@@ -47,4 +47,4 @@ HUE = Probe(
 
 @pytest.mark.probe(HUE)
 def test_a_hue_change_carries_over_when_brightness_tells_nothing(encoder: Encoder, probe: Recorder) -> None:
-    assert probe.measure(encoder).verdict == "pass"
+    probe.assert_passes(encoder)

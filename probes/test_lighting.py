@@ -59,7 +59,7 @@ NIGHT = Probe(
 
 @pytest.mark.probe(NIGHT)
 def test_night_carries_over_to_another_scene(encoder: Encoder, probe: Recorder) -> None:
-    assert probe.measure(encoder).verdict == "pass"
+    probe.assert_passes(encoder)
 
 
 @pytest.mark.search

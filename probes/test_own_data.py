@@ -26,7 +26,9 @@ def photo_probes(settings: Settings) -> list[Probe]:
         Probe(
             "photos.by_class",
             "Do a photo's nearest neighbours share its class?",
-            trial=FromFiles(photos.episodes, photos.episode_notes, photos.episodes_again, photos.count),
+            trial=FromFiles(
+                photos.episodes, photos.episode_notes, photos.episodes_again, photos.count, photos.in_gallery
+            ),
             measure=NearestNeighbour(),
             ability="group your photos by class",
         ),
@@ -80,13 +82,13 @@ def without_a_second_checkpoint(settings: Settings) -> list[str]:
     return ["photos.old_gallery"] if settings.photos and len(settings.checkpoints) < 2 else []
 
 
-PHOTOS = OwnData("photos", photo_probes, idle=without_a_second_checkpoint)
+PHOTOS = OwnData("photos", photo_probes, idle=without_a_second_checkpoint, on_request=("photos.by_class",))
 
 
 @pytest.mark.photos
 @pytest.mark.probe(PHOTOS)
 def test_nearest_neighbours_share_the_class(encoder: Encoder, probe: Recorder) -> None:
-    assert probe.measure(encoder).verdict == "pass"
+    probe.assert_passes(encoder)
 
 
 def pair_probes(settings: Settings) -> list[Probe]:
@@ -134,4 +136,4 @@ PAIRS = OwnData("pairs", pair_probes)
 @pytest.mark.pairs
 @pytest.mark.probe(PAIRS)
 def test_the_change_carries_over_or_is_ignored(encoder: Encoder, probe: Recorder) -> None:
-    assert probe.measure(encoder).verdict == "pass"
+    probe.assert_passes(encoder)

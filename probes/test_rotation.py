@@ -75,7 +75,7 @@ ROTATION = Probe(
 
 @pytest.mark.probe(ROTATION)
 def test_a_turned_shape_is_nearest_to_itself(encoder: Encoder, probe: Recorder) -> None:
-    assert probe.measure(encoder).verdict == "pass"
+    probe.assert_passes(encoder)
 
 
 @pytest.mark.search

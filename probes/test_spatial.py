@@ -51,7 +51,7 @@ SPATIAL = Probe(
 
 @pytest.mark.probe(SPATIAL)
 def test_a_moved_object_is_nearest_to_itself(encoder: Encoder, probe: Recorder) -> None:
-    assert probe.measure(encoder).verdict == "pass"
+    probe.assert_passes(encoder)
 
 
 @pytest.mark.search

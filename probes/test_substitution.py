@@ -23,7 +23,7 @@ LOCAL = Probe(
 
 @pytest.mark.probe(LOCAL)
 def test_a_swap_changes_the_object_and_leaves_the_background(encoder: Encoder, probe: Recorder) -> None:
-    assert probe.measure(encoder).verdict == "pass"
+    probe.assert_passes(encoder)
 
 
 MATCH = 0.99

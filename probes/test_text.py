@@ -46,7 +46,7 @@ TEXT_COLOUR = Probe(
 
 @pytest.mark.probe(TEXT_COLOUR)
 def test_a_colour_matches_its_caption(encoder: Encoder, probe: Recorder) -> None:
-    assert probe.measure(encoder).verdict == "pass"
+    probe.assert_passes(encoder)
 
 
 def two_counts(rng: Sampler) -> Captioned:
@@ -68,7 +68,7 @@ TEXT_COUNT = Probe(
 
 @pytest.mark.probe(TEXT_COUNT)
 def test_a_count_matches_its_caption(encoder: Encoder, probe: Recorder) -> None:
-    assert probe.measure(encoder).verdict == "pass"
+    probe.assert_passes(encoder)
 
 
 def two_bindings(rng: Sampler) -> Captioned:
@@ -88,7 +88,7 @@ TEXT_BINDING = Probe(
 
 @pytest.mark.probe(TEXT_BINDING)
 def test_each_colour_of_a_caption_matches_its_shape(encoder: Encoder, probe: Recorder) -> None:
-    assert probe.measure(encoder).verdict == "pass"
+    probe.assert_passes(encoder)
 
 
 def two_orders(rng: Sampler) -> Captioned:
@@ -115,4 +115,4 @@ TEXT_POSITION = Probe(
 
 @pytest.mark.probe(TEXT_POSITION)
 def test_a_layout_matches_its_caption(encoder: Encoder, probe: Recorder) -> None:
-    assert probe.measure(encoder).verdict == "pass"
+    probe.assert_passes(encoder)

@@ -86,7 +86,7 @@ TEXTURE = Probe(
 
 @pytest.mark.probe(TEXTURE)
 def test_shape_outweighs_texture(encoder: Encoder, probe: Recorder) -> None:
-    assert probe.measure(encoder).verdict == "pass"
+    probe.assert_passes(encoder)
 
 
 @pytest.mark.search
@@ -117,4 +117,4 @@ CUE_CONFLICT = OwnData("cue_conflict", cue_conflict_probes)
 
 @pytest.mark.probe(CUE_CONFLICT)
 def test_shape_outweighs_texture_on_photographs(encoder: Encoder, probe: Recorder) -> None:
-    assert probe.measure(encoder).verdict == "pass"
+    probe.assert_passes(encoder)

@@ -89,7 +89,7 @@ WORD = Probe(
 
 @pytest.mark.probe(WORD)
 def test_the_object_outweighs_its_label(encoder: Encoder, probe: Recorder) -> None:
-    assert probe.measure(encoder).verdict == "pass"
+    probe.assert_passes(encoder)
 
 
 @pytest.mark.search

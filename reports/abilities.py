@@ -15,10 +15,10 @@ def standalone(results: Results) -> list[str]:
 
 
 def _sound(results: Results, name: str) -> list[ProbeResult]:
-    """Its results, without those that an error spoils."""
+    """Its results on our own questions, without those that an error spoils. The user's tasks have figures instead."""
     spoilt = {gap.probe for gap in results.gaps if (gap.encoder, gap.status) == (name, "error")}
     spoilt |= {c.probe for c in results.comparison if (c.encoder, c.change) == (name, "incomparable")}
-    return [result for result in results.results if result.encoder == name and result.probe not in spoilt]
+    return [r for r in results.results if r.encoder == name and r.probe not in spoilt and not r.on_own_photos]
 
 
 def _ability(result: ProbeResult) -> str:

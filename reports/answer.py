@@ -16,10 +16,11 @@ from latent_probes.reports import (
     parity,
     photos,
     recorded,
+    reindex_advice,
     twins,
 )
 from latent_probes.results.model import Results
-from latent_probes.results.phrases import NOTHING_MEASURED, more_trials, new_photos_line
+from latent_probes.results.phrases import NOTHING_MEASURED, lost_photos_line, more_trials, new_photos_line
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,8 @@ def _between(results: Results, rivals: list[str]) -> list[str]:
     rows = [[r for r in row if (r.probe, r.encoder) in ranked] for row in abilities.rows(results, rivals)]
     rows, advice = [row for row in rows if row and row[0].ability], head_to_head.summary(results)
     apart = [row for row in rows if {"pass", "fail"} <= {result.verdict for result in row}]
-    if results.run.against and not results.ranking:  # a tie is what was hoped for, and leaves nothing to choose
+    differ = results.ranking or results.probe_leads
+    if results.run.against and not differ:  # a tie is what was hoped for, and leaves nothing to choose
         return [*advice[:1], *parity.lines(results)[:2]]
     if results.comparison:
         return advice
@@ -91,7 +93,7 @@ def _between(results: Results, rivals: list[str]) -> list[str]:
         answer = abilities.who_can(results, rows[0])
         if apart:
             return [answer, *advice[:1]]
-        return [*advice[:1], answer, *advice[1:]] if results.ranking else [answer, *advice]
+        return [*advice[:1], answer, *advice[1:]] if differ else [answer, *advice]
     return [*advice[:1], *(abilities.who_can(results, row) for row in apart[:2]), *advice[1:]]
 
 
@@ -108,9 +110,18 @@ def _findings(results: Results) -> list[str]:
     if not rivals and len(measured) > 1:
         return [f"{listed(map(results.label, measured), 3)} are controls, so none is ranked or advised."]
     only = (rivals or measured)[0]
-    if len(rows := abilities.rows(results, [only])) == 1:
+    if not (rows := abilities.rows(results, [only])):  # the user's photos have sentences of their own
+        return []
+    if len(rows) == 1:
         return [abilities.who_can(results, rows[0]), *recorded.opening(results)]
     return [abilities.tally(results, only), *abilities.abilities(results, only, most=3), *recorded.opening(results)]
+
+
+def _with_its_cause(verdict: str, results: Results) -> str:
+    """Where the bare verdict would mislead: the photos were not the baseline's, or the figures went both ways."""
+    lost = gate_advice.lost_photos(results, compared=False)
+    cause = lost_photos_line(lost) if lost else gate_advice.fall_and_rise(results)
+    return f"{verdict[:-1]}: {cause}." if cause else verdict
 
 
 def opening(results: Results) -> Summary:
@@ -123,19 +134,22 @@ def opening(results: Results) -> Summary:
         exception = f", though {listed(map(results.label, shipped), 3)} does not" if shipped else ""
         sentences.append(f"{said[:-1]} for the run as a whole{exception}.")
     sentences += parity.opening(results)
-    sentences += (
-        _trouble(results) + fix_advice.flattered(results) + gate_advice.gate_answer(results) + _findings(results)
-    )
-    sentences += twins.opening(results)
+    sentences += _trouble(results) + fix_advice.flattered(results) + gate_advice.gate_answer(results)
+    if lost := gate_advice.lost_photos(results, compared=True):
+        sentences.append(f"{lost_photos_line(lost)}. Both sides were compared on the rest.")
+    if len({result.encoder for result in results.ranked()}) > 1:  # the leader comes first, and else the user's figures
+        sentences += _findings(results) + twins.opening(results) + photos.opening(results)
+    else:
+        sentences += photos.opening(results) + _findings(results) + twins.opening(results)
     sentences += [f"The gate ran on the baseline's photos; {new_photos_line(count)}." for count in results.new_photos()]
-    sentences += gate_advice.reindex_advice(results) + photos.opening(results) + depth.opening(results)
+    sentences += reindex_advice.opening(results) + depth.opening(results)
     sentences += compression.opening(results)
     if not results.comparison:
         sentences += _claims(results)
     controls = [info.control for info in results.encoders.values() if not info.compressed]
-    if said is None and results.results and controls == [False]:
-        sentences.append("To gate later checkpoints against this one, keep these results with latent-probes accept.")
+    if said is None and results.results and controls == [False] and not results.run.saves_baseline:
+        sentences.append("To gate later checkpoints against this one, add --probe-save-baseline probe-baseline.json.")
     headline, *rest = sentences or ["No probe was scored."]
     if headline != said:
         return Summary(headline, rest, "plain")
-    return Summary(headline, rest, "good" if results.passed else "bad")
+    return Summary(_with_its_cause(headline, results), rest, "good" if results.passed else "bad")

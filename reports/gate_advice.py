@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Collection
 
-from latent_probes.encoders.base import CUSTOM
+from latent_probes.common.limits import GATE_TRIALS
 from latent_probes.errors import listed
-from latent_probes.results.model import Reindexing, Results, Sweep
-from latent_probes.results.phrases import more_trials, name_of, old_and_new, span
-from latent_probes.results.records import Comparison
+from latent_probes.results.model import Results, Sweep
+from latent_probes.results.phrases import more_trials, move_line, name_of, old_and_new, span
+from latent_probes.results.readings import LostPhotos
+from latent_probes.results.records import Comparison, FigureChange
 
 
 def shift_line(results: Results, comparison: Comparison) -> str:
@@ -25,11 +26,17 @@ def shift_line(results: Results, comparison: Comparison) -> str:
     )
 
 
+def _with_interval(change: FigureChange) -> str:
+    return f"{move_line(change)}, a change of {span(change.interval, '+.2f')}"
+
+
 def _fall(results: Results, comparison: Comparison) -> str:
     """The ability, with its probe and the figures that decided."""
     deciding = [change for change in comparison.figures if change.ruling == comparison.change]
     moves = [f"{name_of(change)} {old_and_new(change.old, change.new)}" for change in deciding[:2]]
-    if not moves and comparison.margin and comparison.figures:
+    if comparison.change == "undecided":
+        moves = [_with_interval(change) for change in deciding[:1]]
+    if not moves and comparison.margin and comparison.change == "regressed":
         moves = [f"right answers' margin over wrong ones {old_and_new(comparison.margin.old, comparison.margin.new)}"]
         if abs((score := comparison.figures[0]).harm) >= 0.05:
             moves.insert(0, f"{score.label} {old_and_new(score.old, score.new)}")
@@ -46,13 +53,13 @@ def _harm(comparison: Comparison) -> float:
 def _settle(results: Results, undecided: list[Comparison]) -> list[str]:
     """For each way to more trials, the probes that need it."""
     probes: dict[str, list[Comparison]] = defaultdict(list)
-    enough = max(48, *(c.trials_to_settle or 2 * c.trials for c in undecided))
+    enough = max(GATE_TRIALS, *(2 * c.trials for c in undecided))
     for comparison in undecided:
         if result := results.get(comparison.probe, comparison.encoder):
             probes[more_trials(result, enough)].append(comparison)
     action = "Record the baseline again" if results.run.has_baseline else "Run again"
     return [
-        f"The trials are too few to clear {listed({c.probe: _fall(results, c) for c in some}.values(), 3)}. "
+        f"Too few trials to rule out a regression on {listed({c.probe: _fall(results, c) for c in some}.values(), 3)}. "
         f"{action} {way}."
         for way, some in probes.items()
     ]
@@ -96,7 +103,9 @@ def _what_failed(results: Results, failing: list[Comparison]) -> list[str]:
         sentences.append(
             f"There is no result for {listed(dict.fromkeys(lost), 3)}, which the baseline has. Restore it."
         )
-    if refused := [c.probe for c in failing if c.change == "incomparable"]:
+    if photos := lost_photos(results, compared=False):  # the headline has their count
+        sentences.append(f"{photos.obstacle}. Restore them, or record the old checkpoint with --probe-save-baseline.")
+    elif refused := [c.probe for c in failing if c.change == "incomparable"]:
         sentences.append(
             f"{listed(dict.fromkeys(refused), 3)} could not be compared. Run it as the baseline was run, or record a "
             "new baseline."
@@ -105,7 +114,7 @@ def _what_failed(results: Results, failing: list[Comparison]) -> list[str]:
 
 
 def _tally(results: Results, comparisons: list[Comparison]) -> str:
-    counts = Counter(f"with a {c.word}" if c.word.startswith("small") else c.word for c in comparisons)
+    counts = Counter(f"with a {c.word}" if c.word != c.change else c.word for c in comparisons)
     parts = [f"{count} {change}" for change, count in counts.most_common()]
     allowed = counts.keys() & {"regressed", "shifted", "undecided"}
     total = f"{len(comparisons)} comparison{'s' if len(comparisons) > 1 else ''}"
@@ -135,6 +144,48 @@ def _worst_part(results: Results, comparisons: list[Comparison], kind: str) -> l
     ]
 
 
+def _possible_losses(results: Results, comparisons: list[Comparison]) -> list[str]:
+    """The falls past the tolerance that are not significant: each probe's largest, and the largest of those first."""
+    falls = []
+    for c in comparisons:
+        unproven = [change for change in c.figures if (change.kind, change.ruling) == ("figure", "possible loss")]
+        if unproven and not c.fails:
+            falls.append((c, max(unproven, key=lambda change: change.harm)))
+    falls.sort(key=lambda fall: -fall[1].harm)
+    lines = [
+        f"{results.spoken(c.probe)} of {results.label(c.encoder)} ({_with_interval(change)})" for c, change in falls
+    ]
+    return [f"A fall that may be chance was seen on {listed(lines, 3)}."] if lines else []
+
+
+def fall_and_rise(results: Results) -> str | None:
+    """Where one of an encoder's figures fell and another rose significantly, the largest of each.
+
+    A fall that fails the gate comes first, and so does a rise in the same probe.
+    """
+    steps = {step for sweep in results.sweeps for step in sweep.steps}
+    counted = [c for c in results.comparison if c.direction != "ignored" and c.encoder not in steps]
+    moves = [(c, change) for c in counted for change in c.figures if change.kind == "figure"]
+    falls = [move for move in moves if move[1].ruling in ("regressed", "undecided", "possible loss")]
+    if not falls:
+        return None
+    fell_in, fall = max(falls, key=lambda move: (move[0].fails, move[1].ruling == "regressed", move[1].harm))
+    rises = [(c, change) for c, change in moves if c.encoder == fell_in.encoder and change.ruling == "improved"]
+    if not rises:
+        return None
+    rose_in, rise = min(rises, key=lambda move: (move[0] is not fell_in, move[1].harm))
+    where = "" if rose_in is fell_in else f"on {results.spoken(rose_in.probe)}, "
+    whose = f" of {results.label(fell_in.encoder)}" if len({c.encoder for c in counted}) > 1 else ""
+    return f"on {results.spoken(fell_in.probe)}{whose}, {move_line(fall)}, while {where}{move_line(rise)}"
+
+
+def lost_photos(results: Results, compared: bool) -> LostPhotos | None:
+    """The most that a probe lost of the baseline's photos, among those that were compared on the rest, or were not."""
+    cells = [results.get(c.probe, c.encoder) for c in results.comparison if (c.change != "incomparable") == compared]
+    lost = [cell.lost_photos for cell in cells if cell and cell.lost_photos]
+    return max((one for one in lost if bool(one.obstacle) != compared), key=lambda one: one.count, default=None)
+
+
 def _under_the_tolerance(results: Results, comparisons: list[Comparison]) -> list[str]:
     """What passes, and should be known all the same."""
     losses = [
@@ -161,7 +212,7 @@ def _under_the_tolerance(results: Results, comparisons: list[Comparison]) -> lis
 def _details(results: Results, names: Collection[str]) -> list[str]:
     comparisons = [c for c in results.comparison if c.encoder in names and c.direction != "ignored"]
     parts = [line for kind in ("class", "subgroup") for line in _worst_part(results, comparisons, kind)]
-    return parts + _under_the_tolerance(results, comparisons)
+    return _possible_losses(results, comparisons) + parts + _under_the_tolerance(results, comparisons)
 
 
 def gate_answer(results: Results) -> list[str]:
@@ -182,33 +233,8 @@ def _is_a_visit(results: Results, comparison: Comparison) -> bool:
     return comparison.direction == "ignored" and bool(result and result.gallery and result.gallery.indexed_by)
 
 
-def _to_ship(sweep: Sweep) -> str | None:
+def to_ship(sweep: Sweep) -> str | None:
     return sweep.recommended or (sweep.passing[-1] if sweep.passing and sweep.goal is None else None)
-
-
-def _may_be_miswired(results: Results, row: Reindexing) -> bool:
-    """An export, a server or a user's function that is set against a checkpoint."""
-    new, olds = results.encoders[row.encoder], results.baseline.encoders if results.baseline else results.encoders
-    old = olds.get(row.against)
-    return (new.export or new.readout == CUSTOM) and old is not None and old.readout != CUSTOM and not old.export
-
-
-def reindex_advice(results: Results) -> list[str]:
-    """Of a sweep, only the step that would be shipped matters."""
-    shipped = {_to_ship(sweep) for sweep in results.sweeps}
-    due = [
-        r for r in results.reindexing if r.needed and (r.encoder in shipped or not results.encoders[r.encoder].sweep)
-    ]
-    if not due:
-        return []
-    whose = f"for {due[0].encoder}, " if len(due) > 1 else ""
-    said = [f"If you ship {listed((r.encoder for r in due), 3)}, re-index: {whose}{due[0].reason}."]
-    if deployed := [r.encoder for r in due if _may_be_miswired(results, r)]:
-        said.append(
-            f"But if {listed(deployed, 3)} should give the old vectors, first check the preprocessing and pooling: "
-            "some faults, and two at once, go unnamed."
-        )
-    return said
 
 
 def _recommendation(results: Results, sweep: Sweep) -> list[str]:
@@ -245,22 +271,17 @@ def sweep_answer(results: Results, sweep: Sweep) -> list[str]:
         sentences.append(
             f"The last step to pass is {sweep.passing[-1]}. To be told the best, name a probe with --probe-goal."
         )
-    return sentences + _details(results, [_to_ship(sweep) or "", *failing[:1]])
+    return sentences + _details(results, [to_ship(sweep) or "", *failing[:1]])
 
 
 def margin_lines(results: Results) -> list[str]:
-    """The falls of margin that did not count, once for each encoder."""
-    probes: dict[str, list[str]] = defaultdict(list)
-    for comparison in results.comparison:
-        if comparison.notes and comparison.margin and not comparison.fails and comparison.direction != "ignored":
-            probes[comparison.encoder].append(
-                f"{results.spoken(comparison.probe)} ({old_and_new(comparison.margin.old, comparison.margin.new)})"
-            )
-    return [
-        f"The margin of {results.label(name)} moved on {listed(some, 3)}. That alone fails neither a probe on "
-        "photos nor one whose score rose."
-        for name, some in probes.items()
+    """One line for the moves of margins and shares that did not count."""
+    moves = [
+        f"{c.probe} of {results.label(c.encoder)} ({'; '.join(note.rstrip('.') for note in c.notes)})"
+        for c in results.comparison
+        if c.notes and not c.fails and c.direction != "ignored"
     ]
+    return [f"These moves of a margin or a share do not fail the gate: {listed(moves, 3)}."] if moves else []
 
 
 def drift_lines(results: Results) -> list[str]:

@@ -14,7 +14,8 @@ from latent_probes.results.records import ProbeResult
 
 METHOD = (
     "Each pair is compared on the trials that it shares, by score and, where scores tie, by the probe's second figure, "
-    "such as mAP. The intervals hold for all comparisons at once. Controls are not ranked."
+    "such as mAP. The intervals hold for all comparisons at once, but for a probe that is taken alone: among many "
+    "probes, one such lead may be chance. Controls are not ranked."
 )
 
 
@@ -29,6 +30,8 @@ class Standing:
     strangers: list[tuple[str, str]]
     #: Best score first.
     results: list[ProbeResult]
+    #: The further pairs that differ on this probe taken alone.
+    alone: list[Lead]
 
 
 def _leads(results: Results) -> list[Lead]:
@@ -46,11 +49,12 @@ def standings(results: Results) -> list[Standing]:
         names = [result.encoder for result in best_first]
         leads = [lead for lead in every if lead.probe == probe]
         leads.sort(key=lambda lead: (names.index(lead.better), names.index(lead.worse)))
-        apart = {frozenset((lead.better, lead.worse)) for lead in leads}
+        alone = [lead for lead in results.probe_leads if lead.probe == probe]
+        apart = {frozenset((lead.better, lead.worse)) for lead in leads + alone}
         strangers = [(a.encoder, b.encoder) for a, b in combinations(best_first, 2) if not a.shares_photos_with(b)]
         level = [pair for pair in combinations(names, 2) if frozenset(pair) not in apart and pair not in strangers]
         if len(names) > 1:
-            found.append(Standing(probe, leads, level, strangers, best_first))
+            found.append(Standing(probe, leads, level, strangers, best_first, alone))
     return found
 
 
@@ -66,13 +70,18 @@ def lead_line(results: Results, lead: Lead) -> str:
     )
 
 
+def lead_lines(results: Results, standing: Standing) -> list[str]:
+    alone = [f"Taken alone, {lead_line(results, lead)}" for lead in standing.alone]
+    return [lead_line(results, lead) for lead in standing.leads] + alone
+
+
 def _pairs(results: Results, pairs: list[tuple[str, str]]) -> str:
     return listed((f"{results.label(one)} and {results.label(other)}" for one, other in pairs), 6)
 
 
 def level_line(results: Results, standing: Standing) -> str:
     where = _where(results, [standing.probe])
-    if not standing.leads and not standing.strangers:
+    if not (standing.leads or standing.alone or standing.strangers):
         return f"A tie{where}: none can be told apart."
     kinds = {
         f"Tied{where}, as far as the trials tell": standing.level,
@@ -82,10 +91,9 @@ def level_line(results: Results, standing: Standing) -> str:
 
 
 def lines(results: Results, standing: Standing, most: int = 10) -> list[str]:
-    said = [lead_line(results, lead) for lead in standing.leads[:most]]
-    if len(standing.leads) > most:
-        said.append(f"latent-probes rank gives {len(standing.leads) - most} more.")
-    return [*said, level_line(results, standing)]
+    said = lead_lines(results, standing)
+    more = [f"latent-probes rank gives {len(said) - most} more."] if len(said) > most else []
+    return [*said[:most], *more, level_line(results, standing)]
 
 
 def _edge(results: Results, better: str, worse: str) -> str:
@@ -129,6 +137,20 @@ def _tie(results: Results, found: list[Standing]) -> list[str]:
     ]
 
 
+def _on_one_probe(results: Results) -> list[str]:
+    """The largest differences that hold for one probe taken alone."""
+    said = []
+    for lead in sorted(results.probe_leads, key=lambda lead: -lead.difference)[:2]:
+        ahead, behind = (results.get(lead.probe, name) for name in (lead.better, lead.worse))
+        if ahead and behind:
+            said.append(
+                f"On {results.spoken(lead.probe)}, {results.proper(lead.better)} is ahead of "
+                f"{results.proper(lead.worse)}: {lead.label} {ahead.score:.2f} against {behind.score:.2f} "
+                f"(a difference of {span(lead.interval)})."
+            )
+    return said
+
+
 def _headline(results: Results, found: list[Standing], top: list[str]) -> list[str]:
     labels = [results.proper(name) for name in top]
     where = _where(results, (standing.probe for standing in found))
@@ -158,10 +180,13 @@ def summary(results: Results) -> list[str]:
             "To compare them, run them on the same photos, with the same options.",
             *_choices(results, found, []),
         ]
-    if not found or not _leads(results):
-        return _tie(results, found) if found else []
+    if not found:
+        return []
+    if not _leads(results):
+        alone = _on_one_probe(results)
+        return ["No encoder is ahead overall."] * (len(found) > 1) + alone if alone else _tie(results, found)
     top = _unbeaten(results, list(dict.fromkeys(r.encoder for standing in found for r in standing.results)))
-    return _headline(results, found, top) + _choices(results, found, top)
+    return _headline(results, found, top) + _choices(results, found, top) + _on_one_probe(results)
 
 
 def _choices(results: Results, found: list[Standing], top: list[str]) -> list[str]:

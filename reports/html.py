@@ -19,6 +19,7 @@ from latent_probes.reports import (
     photos,
     pictures,
     recorded,
+    reindex_advice,
     twins,
     wording,
 )
@@ -57,6 +58,7 @@ def render(results: Results, figures: dict[str, bytes]) -> str:
         thumbnail=pictures.thumbnail,
         recorded=recorded,
         fixes=fix_advice,
+        offers=[lines for advice in (fix_advice, reindex_advice) if (lines := advice.command_lines(results))],
         probe_rows=parts[0].rows if parts and parts[0].title == "Probes" else {},
         claim_sections=[part for part in parts if part.title != "Probes"],
         # Each picture is written once, as a class of the style sheet, however many cells show it.

@@ -4,7 +4,17 @@ from __future__ import annotations
 
 import re
 
-from latent_probes.reports import answer, compression, fix_advice, head_to_head, parity, photos, twins, wording
+from latent_probes.reports import (
+    answer,
+    compression,
+    fix_advice,
+    head_to_head,
+    parity,
+    photos,
+    reindex_advice,
+    twins,
+    wording,
+)
 from latent_probes.reports.abilities import standalone
 from latent_probes.results.matrix import Cell, topics
 from latent_probes.results.model import Results
@@ -56,7 +66,7 @@ def render(results: Results) -> str:
             lines += [*(f"| {' | '.join(row)} |" for row in table), ""]
     lines += _table("Parity", parity.HEADINGS, parity.table(results))
     lines += _table("Compression", compression.HEADINGS, compression.table(results))
-    notes = [f"{wording.sample_line(results)}. {wording.RULE}", *(results.gate.notes if results.gate else [])]
+    notes = [f"{wording.sample_line(results)}. {wording.rule(results)}", *(results.gate.notes if results.gate else [])]
     notes += photos.terminal_lines(results) + wording.notes(results)
-    notes += [" ".join(offer)] if (offer := fix_advice.command_lines(results)) else []
+    notes += [" ".join(offer) for advice in (fix_advice, reindex_advice) if (offer := advice.command_lines(results))]
     return "\n".join([*lines, *(f"- {escape(note)}" for note in notes), "", *_head_to_head(results)])

@@ -48,38 +48,51 @@ def _weak_slices(result: ProbeResult) -> list[str]:
     ]
 
 
-def _best(results: Results, plain: list[ProbeResult]) -> tuple[ProbeResult, str]:
-    """The best of the plain searches, and what to say of its score."""
-    best = max(plain, key=lambda result: [figure.value for figure in result.figures[:2]])
-    label, others = best.figures[0].label, [result for result in plain if result is not best]
+def _score_line(result: ProbeResult) -> str:
+    """Such as "0.65 (0.54 to 0.75). Chance is 0.06."."""
+    chance = f" Chance is {result.controls['chance']:.2f}." if "chance" in result.controls else ""
+    return f"{result.score:.2f} ({span(result.interval)}).{chance}"
+
+
+def _plain_lines(results: Results, best: ProbeResult, others: list[ProbeResult]) -> list[str]:
+    name, label = results.proper(best.encoder), best.figures[0].label
+    standing = f"has the highest {label}," if others else f"has a {label} of"
     if equal := [results.label(result.encoder) for result in others if result.score == best.score]:
-        return best, f"ties with {listed(equal, 3)} on {label}, at {best.score:.2f}"
-    return best, f"has the highest {label}, {best.score:.2f}" if others else f"has a {label} of {best.score:.2f}"
+        standing = f"ties with {listed(equal, 3)} on {label}, at"
+    weak = [f"It is weaker for {listed(slices)}."] if (slices := _weak_slices(best)) else []
+    return [f"On your photos, {name} {standing} {_score_line(best)}", *weak]
+
+
+def _change_lines(changed: list[tuple[ProbeResult, Loss]], label: str) -> list[str]:
+    """One encoder's changed queries, of which the largest loss comes first."""
+    costly = [f"{r.probe} from {loss.before:.2f} to {r.score:.2f}" for r, loss in changed if loss.interval[0] > 0]
+    if costly:
+        return [f"Changing the query lowers its {label}: {listed(costly, 3)}."]
+    probes, most = listed(result.probe for result, _ in changed), max(loss.interval[1] for _, loss in changed)
+    return [f"No loss of {label} is shown on {probes}, though one of up to {most:.2f} cannot be ruled out."]
 
 
 def opening(results: Results) -> list[str]:
     """How well the best encoder searches, and what breaks it. A control is spoken of only if it is alone."""
-    rivals = [result for result in results.ranked() if result.gallery] or [
-        r for r in searches(results) if not results.encoders[r.encoder].compressed
+    rivals = [result for result in results.ranked() if result.on_own_photos] or [
+        r for r in results.results if r.on_own_photos and not results.encoders[r.encoder].compressed
     ]
+    spoilt = {(gap.probe, gap.encoder) for gap in results.gaps if gap.status == "error"}
+    rivals = [r for r in rivals if (r.probe, r.encoder) not in spoilt and not (r.gallery and r.gallery.indexed_by)]
     names = list(dict.fromkeys(result.encoder for result in rivals))
-    plain = [result for result in rivals if result.gallery and result.gallery.plain]
-    if not names or not all(result.shares_photos_with(plain[0]) for result in plain):
+    if not names or (len(names) > 1 and results.encoders[names[0]].control):
         return []
-    if len(names) > 1 and results.encoders[names[0]].control:
+    first = min(rivals, key=lambda result: (not (result.gallery and result.gallery.plain), not result.gallery))
+    row = sorted((r for r in rivals if r.probe == first.probe), key=lambda r: [-f.value for f in r.figures[:2]])
+    if not all(result.shares_photos_with(first) for result in row):
         return []
-    changed = [(result, loss) for result, loss in with_loss(results, False) if result.encoder in names]
-    if plain:
-        best, standing = _best(results, plain)
-        name, said, weak = best.encoder, [standing], _weak_slices(best)
-    elif changed:
-        name, said, weak = max(changed, key=lambda pair: (pair[1].before, pair[0].score))[0].encoder, [], []
+    best, *others = row
+    if best.gallery and best.gallery.plain:
+        said = _plain_lines(results, best, others)
     else:
-        return []
-    lost = [result for result, loss in changed if result.encoder == name and loss.interval[0] > 0]
-    said += [f"loses most when asked to {result.ability or result.probe} ({result.score:.2f})" for result in lost[:1]]
-    said += [f"is weaker for {listed(weak)}"] if weak else []
-    return [f"On your photos, {results.proper(name)} {', and '.join(said)}."] if said else []
+        said = [f"On {best.probe}, {results.proper(best.encoder)} has a {best.figures[0].label} of {_score_line(best)}"]
+    changed = [(result, loss) for result, loss in with_loss(results, False) if result.encoder == best.encoder]
+    return said + (_change_lines(changed, changed[0][0].figures[0].label) if changed else [])
 
 
 def _figures_line(result: ProbeResult) -> str:

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import os
+import shlex
 import textwrap
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
 
-from latent_probes.reports import answer, compression, fix_advice, parity, photos, twins, wording
+from latent_probes.reports import answer, compression, fix_advice, parity, photos, reindex_advice, twins, wording
 from latent_probes.reports.gate_advice import drift_lines, margin_lines
-from latent_probes.reports.head_to_head import METHOD, lead_line, level_line, standings, summary
+from latent_probes.reports.head_to_head import METHOD, lead_lines, level_line, standings, summary
 from latent_probes.results.matrix import Cell, Section, sections, topics
 from latent_probes.results.model import Results
 
@@ -15,6 +19,25 @@ _CELL, _WIDEST_ROW = 9, 30
 #: The report has the rest.
 _MOST_REASONS = 12
 _MOST_DRIFTS = 5
+
+
+@dataclass(frozen=True)
+class Paths:
+    """The user's files. Only the terminal names them, since reports are published."""
+
+    results: Path | None = None
+    baseline: Path | None = None
+    photos: Path | None = None
+
+    def put_into(self, text: str) -> str:
+        def shown(path: Path) -> str:
+            return shlex.quote(os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path))
+
+        if self.results and self.baseline:
+            text = text.replace("accept RESULTS BASELINE", f"accept {shown(self.results)} {shown(self.baseline)}")
+        if self.photos and "--probe-photos=PATH" in text:
+            text = text.replace("--probe-photos=PATH", f"--probe-photos={shown(self.photos)}")
+        return text
 
 
 def _printable(text: str) -> str:
@@ -77,9 +100,19 @@ def _table(
     return lines
 
 
-def _opening(results: Results, width: int) -> list[str]:
+def _opening(results: Results, width: int, paths: Paths) -> list[str]:
     opening = answer.opening(results)
-    return [*wrapped([opening.headline, *opening.sentences], width), ""]
+    return [*wrapped(map(paths.put_into, [opening.headline, *opening.sentences]), width), ""]
+
+
+def _offer(lines: list[str], width: int, paths: Paths) -> list[str]:
+    """A sentence and its command, which is left whole to be copied."""
+    if not lines:
+        return []
+    sentence, command = lines[0], paths.put_into(lines[1])
+    if "=PATH" not in command:
+        sentence = sentence.replace(", with your own PATH", "")
+    return [*wrapped([sentence], width), f"    {_printable(command)}"]
 
 
 def _ending(results: Results, width: int, most_reasons: int | None) -> list[str]:
@@ -94,7 +127,7 @@ def _ending(results: Results, width: int, most_reasons: int | None) -> list[str]
     return wrapped([*lines, answer.verdict(results) or "", *ship], width)
 
 
-def changes(results: Results, width: int) -> list[str]:
+def changes(results: Results, width: int, paths: Paths) -> list[str]:
     """Each probe's change, with that of each of its figures and, on drawings, of its margin."""
 
     def show(cell: Cell) -> list[str]:
@@ -106,7 +139,8 @@ def changes(results: Results, width: int) -> list[str]:
         return [cell.heading, *moves]
 
     table = _table(results, [Section("Changes", sections(results)[0].rows)], width, show, least=16)
-    return _opening(results, width) + table + wrapped(margin_lines(results), width) + _ending(results, width, None)
+    under = wrapped(margin_lines(results), width) + _offer(reindex_advice.command_lines(results), width, paths)
+    return _opening(results, width, paths) + table + under + _ending(results, width, None)
 
 
 def head_to_head(results: Results, width: int) -> list[str]:
@@ -117,15 +151,15 @@ def head_to_head(results: Results, width: int) -> list[str]:
         "",
     ]
     for standing in standings(results):
-        said = [*(lead_line(results, lead) for lead in standing.leads), level_line(results, standing)]
+        said = [*lead_lines(results, standing), level_line(results, standing)]
         lines += [*wrapped([standing.probe], width), *(f"  {line}" for line in wrapped(said, width - 2))]
     return [*lines, "", *wrapped([METHOD], width)]
 
 
-def render(results: Results, width: int = 80) -> list[str]:
-    parts, notes = topics(results), []
+def render(results: Results, width: int = 80, paths: Paths | None = None) -> list[str]:
+    parts, notes, paths = topics(results), [], paths or Paths()
     if results.results:
-        notes.append(f"{wording.sample_line(results)}. {wording.RULE}")
+        notes.append(f"{wording.sample_line(results)}. {wording.rule(results)}")
     if any(cell.word == "n/a" for part in parts for cell in part.cells):
         notes.append(wording.NOT_APPLICABLE)
     if results.extensions:
@@ -134,8 +168,6 @@ def render(results: Results, width: int = 80) -> list[str]:
     if found := sum(search.counterexample is not None for search in results.searches):
         notes.append(f"{found} of {len(results.searches)} searches found a counterexample; the report replays each.")
     table = _table(results, parts, width, _cell_lines) if parts else []
-    offer = fix_advice.command_lines(results)
-    under = wrapped(notes + offer[:1], width) + [
-        f"    {_printable(command)}" for command in offer[1:]
-    ]  # left whole, to be copied
-    return _opening(results, width) + table + under + _ending(results, width, _MOST_REASONS)
+    under = wrapped(notes, width) + _offer(fix_advice.command_lines(results), width, paths)
+    under += _offer(reindex_advice.command_lines(results), width, paths)
+    return _opening(results, width, paths) + table + under + _ending(results, width, _MOST_REASONS)

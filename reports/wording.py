@@ -13,10 +13,6 @@ from latent_probes.results.records import ClaimResult, Example
 
 STAND_IN = "var is the study's stand-in, k-means on pixel patches. It is not a trained VAR."
 EXTENSIONS = "Extensions are your own claims, and the study's asked of another model."
-RULE = (
-    f"A score passes if its whole 95% interval is above {BAR}, fails if that is all below, and is otherwise "
-    "inconclusive."
-)
 NOT_APPLICABLE = "n/a: the probe needs something that the encoder or the run lacks, such as a text tower."
 CONTROLS = {
     "chance": "Chance",
@@ -28,6 +24,16 @@ CONTROLS = {
     "image_chooses": "An image chooses its caption",
     "caption_chooses": "A caption chooses its image",
 }
+
+
+def rule(results: Results) -> str:
+    line = (
+        f"A score passes if its whole 95% interval is above {BAR}, fails if that is all below, and is otherwise "
+        "inconclusive."
+    )
+    if any(loss.allowed is not None for result in results.results if (loss := result.figures[0].loss)):
+        line += " A changed query passes instead if it loses under a tenth of the clean recall's lead over chance."
+    return line
 
 
 def example_line(example: Example) -> str:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from latent_probes.errors import DataError, listed
 from latent_probes.stimuli.albums import Album, Entry, shuffled
 from latent_probes.stimuli.folders import rank
-from latent_probes.stimuli.rosters import Roster, find, mark
+from latent_probes.stimuli.rosters import Roster, find, mark, unchanged
 from latent_probes.stimuli.tables import folded
 from latent_probes.stimuli.trials import Episode
 
@@ -66,14 +66,15 @@ def cut_episodes(album: Album, *, count: int, seed: int) -> Episodes:
     return Episodes(episodes, notes)
 
 
-def episodes_again(album: Album, roster: Roster, seed: int) -> list[Episode] | None:
-    """The episodes of an earlier run, or None if a photo of them is gone or has another class."""
+def episodes_again(album: Album, roster: Roster, seed: int) -> tuple[list[Episode | None], set[str]]:
+    """The episodes of an earlier run, with None for one that has lost a photo, and the marks of the lost photos."""
     found = find(roster.photos, shuffled(album.entries, seed), album.digests)
-    if found is None:
-        return None
-    entries = {mark(entry.photo, album.digests): entry for entry in reversed(found)}
-    trials = [[entries[one] for one in trial] for trial in roster.trials]
-    return list(map(_episode, trials)) if all(map(_is_balanced, trials)) else None
+    entries = unchanged(roster, {mark(entry.photo, album.digests): entry for entry in reversed(found)})
+    episodes: list[Episode | None] = []
+    for trial in roster.trials:
+        present = [entries[one] for one in trial if one in entries]
+        episodes.append(_episode(present) if 0 < len(present) == len(trial) and _is_balanced(present) else None)
+    return episodes, roster.photos.keys() - entries.keys()
 
 
 def _is_balanced(entries: list[Entry]) -> bool:

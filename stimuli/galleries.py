@@ -18,7 +18,7 @@ from latent_probes.stimuli.changes import Particulars, as_word
 from latent_probes.stimuli.folders import rank
 from latent_probes.stimuli.images import Digests, Photo
 from latent_probes.stimuli.pairs import Pair, shuffled_pairs
-from latent_probes.stimuli.rosters import Roster, find, mark, marks
+from latent_probes.stimuli.rosters import Roster, find, mark, unchanged
 from latent_probes.stimuli.splits import search_sides
 
 MOST_QUERIES = 1000
@@ -36,8 +36,8 @@ class Gallery:
     seed: int
     notes: list[str]
     roster: Roster
-    #: Gives the gallery of an earlier run from the same source, or None if a photo of it is gone.
-    again: Callable[[Roster], Gallery | None]
+    #: Gives what the same source still holds of an earlier run's gallery.
+    again: Callable[[Roster], Gallery]
 
     @cached_property
     def key(self) -> AnswerKey:
@@ -51,7 +51,7 @@ class Gallery:
 
     @cached_property
     def labels(self) -> list[str]:
-        return sorted({entry.label for entry in self.queries + self.photos})
+        return sorted({entry.label for entry in self.queries + self.photos}.union(self.roster.lost_labels))
 
     def particulars(self, entry: Entry) -> Particulars:
         """Its own noise, and the name of another class to write on it."""
@@ -182,20 +182,32 @@ def photo_gallery(album: Album, *, size: int, seed: int) -> Gallery:
     if len(queries) == most < len(asking or photos):
         notes.append(f"The queries are a seeded sample: {most:,} of {len(asking or photos):,}.")
     total = len(asking) + len(pool) - len(sampling.copies)
-    roster = Roster(total, marks(photos, album.digests), marks(queries, album.digests))
-    return _of_album(album, sampling, photos, queries, seed, notes, roster)
+    roster = Roster.of_gallery(total, sampling.regrouped(photos), sampling.regrouped(queries), album.digests)
+    return _answerable(_of_album(album, sampling, photos, queries, seed, notes, roster))
 
 
-def _photo_gallery_again(album: Album, seed: int, roster: Roster) -> Gallery | None:
+def _photo_gallery_again(album: Album, seed: int, roster: Roster) -> Gallery:
     (asking, pool, notes), sampling = search_sides(album), _Sampling(album.digests)
     queries = find(roster.queries, shuffled(asking or pool, seed), album.digests)
     photos = find(roster.photos, shuffled(pool, seed), album.digests)
-    if queries is None or photos is None:
-        return None
     queries = sampling.distinct(queries, len(queries)) if asking else []
     photos = sampling.distinct(photos, len(photos))
     queries = queries or [entry for entry in photos if mark(entry.photo, album.digests) in roster.queries]
-    return _of_album(album, sampling, photos, queries, seed, notes, roster)
+    return _answerable(_still_as_recorded(_of_album(album, sampling, photos, queries, seed, notes, roster)))
+
+
+def _still_as_recorded(gallery: Gallery) -> Gallery:
+    """Without the photos whose label or group is not that of its roster, and with a roster of the rest."""
+    roster, digests = gallery.roster, gallery.digests
+    kept = unchanged(roster, {mark(entry.photo, digests): entry for entry in gallery.queries + gallery.photos})
+    photos = [entry for entry in gallery.photos if mark(entry.photo, digests) in kept]
+    queries = [entry for entry in gallery.queries if mark(entry.photo, digests) in kept]
+    if roster.places and (len(photos), len(queries)) == (len(roster.photos), len(roster.queries)):
+        return gallery
+    labels = roster.queries | roster.photos
+    remaining = Roster.of_gallery(roster.total - len(labels) + len(kept), photos, queries, digests)
+    lost_labels = sorted({*labels.values(), *roster.lost_labels} - {labels[key] for key in kept})
+    return replace(gallery, photos=photos, queries=queries, roster=replace(remaining, lost_labels=lost_labels))
 
 
 def _of_album(
@@ -209,7 +221,7 @@ def _of_album(
 ) -> Gallery:
     notes, again = album.notes + notes + sampling.notes(), partial(_photo_gallery_again, album, seed)
     photos, queries = sampling.regrouped(photos), sampling.regrouped(queries)
-    return _answerable(Gallery(photos, queries, album.digests, album.labelled, seed, notes, roster, again))
+    return Gallery(photos, queries, album.digests, album.labelled, seed, notes, roster, again)
 
 
 def _sampled(size: int, available: str) -> str:
@@ -232,17 +244,17 @@ def _answerable(gallery: Gallery) -> Gallery:
 
 def pair_gallery(source: Path, *, size: int, seed: int) -> Gallery:
     """The images after the change search those before it."""
-    return _of_pairs(shuffled_pairs(source, seed), Digests(), size, seed)
+    return _answerable(_of_pairs(shuffled_pairs(source, seed), Digests(), size, seed))
 
 
-def _pair_gallery_again(pairs: list[Pair], digests: Digests, seed: int, roster: Roster) -> Gallery | None:
+def _pair_gallery_again(pairs: list[Pair], digests: Digests, seed: int, roster: Roster) -> Gallery:
     kept, befores, afters = [], set(roster.photos), set(roster.queries)
     for pair in pairs:
         if (befores or afters) and (before := mark(Photo(pair.before), digests)) in roster.photos:
             kept.append(pair)
             befores.discard(before)
             afters.discard(mark(Photo(pair.after), digests))
-    return None if befores or afters else _of_pairs(kept, digests, len(kept), seed, roster)
+    return _answerable(_still_as_recorded(_of_pairs(kept, digests, len(kept), seed, roster)))
 
 
 def _of_pairs(pairs: list[Pair], digests: Digests, size: int, seed: int, roster: Roster | None = None) -> Gallery:
@@ -265,7 +277,7 @@ def _of_pairs(pairs: list[Pair], digests: Digests, size: int, seed: int, roster:
     if "" in subjects and len(subjects) > 1:
         notes.append("Some pairs have no label, so no label is used: each query's one match is its own partner.")
     queries = (asking := _Sampling(digests)).distinct(afters(), MOST_QUERIES)
-    roster = roster or Roster(2 * (len(pairs) - len(asking.copies)), marks(photos, digests), marks(queries, digests))
     photos, queries = sampling.regrouped(photos), sampling.regrouped(queries)
+    roster = roster or Roster.of_gallery(2 * (len(pairs) - len(asking.copies)), photos, queries, digests)
     again = partial(_pair_gallery_again, pairs, digests, seed)
-    return _answerable(Gallery(photos, queries, digests, labelled, seed, notes, roster, again))
+    return Gallery(photos, queries, digests, labelled, seed, notes, roster, again)

@@ -126,13 +126,17 @@ def count_paired(source: Path) -> int:
     return 2 * len(_read(source))
 
 
-def pair_grids_again(source: Path, roster: Roster, seed: int) -> list[Grid] | None:
-    """The grids of an earlier run, or None if a pair of them is gone."""
+def pair_grids_again(source: Path, roster: Roster, seed: int) -> tuple[list[Grid | None], set[str]]:
+    """The grids of an earlier run, with None for one that has lost a pair, and the marks of the lost pairs' images."""
     rows = [[tuple(trial[:2]), tuple(trial[2:])] for trial in roster.trials]
-    wanted, found, digests = {row for grid in rows for row in grid}, dict[tuple[str, ...], Pair](), Digests()
+    wanted, found, digests = {row for grid in rows for row in grid if row}, dict[tuple[str, ...], Pair](), Digests()
     for pair in shuffled_pairs(source, seed):
         if (row := (mark(Photo(pair.before), digests), mark(Photo(pair.after), digests))) in wanted:
             found[row] = pair
         if len(found) == len(wanted):
-            return [Grid([found[row].before, found[row].after] for row in grid) for grid in rows]
-    return None
+            break
+    grids = [
+        Grid([found[row].before, found[row].after] for row in grid) if found.keys() >= set(grid) else None
+        for grid in rows
+    ]
+    return grids, {image for row in wanted - found.keys() for image in row}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from latent_probes.stimuli.albums import Entry
@@ -22,6 +22,24 @@ class Roster:
     #: For a gallery, its queries. For photos that were cut into trials, each trial's marks.
     queries: dict[str, str] = field(default_factory=dict)
     trials: list[list[str]] = field(default_factory=list)
+    #: For a gallery, a number for each group of several photos, and where the user finds each photo.
+    groups: dict[str, int] = field(default_factory=dict)
+    places: dict[str, str] = field(default_factory=dict, compare=False)
+    #: The classes that an earlier gallery had. Their captions stay among the wrong answers, so that it is no easier.
+    lost_labels: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of_gallery(cls, total: int, photos: Sequence[Entry], queries: Sequence[Entry], digests: Digests) -> Roster:
+        entries = dict(sorted({mark(entry.photo, digests): entry for entry in [*queries, *photos]}.items()))
+        sizes, numbers = Counter(entry.group for entry in entries.values()), dict[str, int]()
+        groups = {key: numbers.setdefault(e.group, len(numbers)) for key, e in entries.items() if sizes[e.group] > 1}
+        places = {key: entry.row for key, entry in entries.items()}
+        return cls(total, marks(photos, digests), marks(queries, digests), groups=groups, places=places)
+
+    def place(self, photo: str) -> str:
+        """Where it was. Releases before 0.4 stored only its label."""
+        label = self.photos.get(photo) or self.queries.get(photo)
+        return self.places.get(photo) or (f"a photo of {label}" if label else "a photo")
 
 
 def mark(photo: Photo | Picture, digests: Digests) -> str:
@@ -32,8 +50,34 @@ def marks(entries: Iterable[Entry], digests: Digests) -> dict[str, str]:
     return dict(sorted((mark(entry.photo, digests), entry.label) for entry in entries))
 
 
-def find(wanted: Mapping[str, str], entries: Sequence[Entry], digests: Digests) -> list[Entry] | None:
-    """The entries with those marks, or None if a mark has none. Among copies, one with the old label comes first.
+def renaming(pairs: Iterable[tuple[Hashable, Hashable]]) -> dict[Hashable, Hashable]:
+    """From each photo's old and new class, or group, what each is now called. No two get the same name.
+
+    A name goes to the class in which most of its photos were. A tie goes to a class that kept its name.
+    """
+    names: dict[Hashable, Hashable] = {}
+    taken: set[Hashable] = set()
+    counts = Counter(pairs)
+    for old, new in sorted(counts, key=lambda pair: (-counts[pair], pair[0] != pair[1])):
+        if old not in names and new not in taken:
+            names[old] = new
+            taken.add(new)
+    return names
+
+
+def unchanged(roster: Roster, entries: Mapping[str, Entry]) -> dict[str, Entry]:
+    """Of the entries, by mark, those that are still in their class and their group, whatever those are now called."""
+    labels = roster.queries | roster.photos
+    classes = renaming((labels[key], entry.label) for key, entry in entries.items())
+    kept = {key: entry for key, entry in entries.items() if classes.get(labels[key]) == entry.label}
+    if not roster.places:  # it does not hold the groups either
+        return kept
+    groups = renaming((roster.groups.get(key, key), entry.group) for key, entry in kept.items())
+    return {key: entry for key, entry in kept.items() if groups.get(roster.groups.get(key, key)) == entry.group}
+
+
+def find(wanted: Mapping[str, str], entries: Sequence[Entry], digests: Digests) -> list[Entry]:
+    """The entries that have those marks. Among copies, one with the old label comes first.
 
     As few files as may be are opened: first those of the classes that still lack a photo, and then any.
     """
@@ -51,4 +95,4 @@ def find(wanted: Mapping[str, str], entries: Sequence[Entry], digests: Digests) 
         if unseen and mark(entry.photo, digests) in unseen:
             found.append(entry)
             unseen.remove(mark(entry.photo, digests))
-    return None if unseen else sorted(found, key=lambda entry: entry.label != wanted[mark(entry.photo, digests)])
+    return sorted(found, key=lambda entry: entry.label != wanted[mark(entry.photo, digests)])

@@ -117,12 +117,16 @@ def couples(album: Album, *, count: int, seed: int) -> list[Couple]:
     return dealt
 
 
-def couples_again(album: Album, roster: Roster, seed: int) -> list[Couple] | None:
-    """The pairs of an earlier run, or None if a photo of them is gone, or two are now of one group."""
+def couples_again(album: Album, roster: Roster, seed: int) -> tuple[list[Couple | None], set[str]]:
+    """The pairs of an earlier run, with None for one that has lost a photo, and the marks of the lost photos.
+
+    Of two photos that are now in one group, the second is lost.
+    """
     found = find(roster.photos, _in_seeded_order(album, seed), album.digests)
-    if found is None or not roster.photos or any(len(trial) != 2 for trial in roster.trials):
-        return None
     entries = {mark(entry.photo, album.digests): entry for entry in reversed(found)}
-    if len({entry.group for entry in entries.values()}) < len(entries):
-        return None
-    return [(Subject(entries[one], one), Subject(entries[two], two)) for one, two in roster.trials]
+    subjects = {one.mark: one for one in {e.group: Subject(e, key) for key, e in entries.items()}.values()}
+    pairs: list[Couple | None] = [
+        (subjects[trial[0]], subjects[trial[1]]) if len(trial) == 2 and subjects.keys() >= set(trial) else None
+        for trial in roster.trials
+    ]
+    return pairs, roster.photos.keys() - subjects.keys()

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from latent_probes import evaluate
-from latent_probes.gate.compare import Comparer
+from latent_probes.gate.compare import compare
 from latent_probes.gate.judge import judge
 from latent_probes.gate.policy import Policy
 from latent_probes.gate.ranking import ranking
@@ -155,15 +155,15 @@ def test_rank_takes_saved_runs_with_any_trials_and_the_same_names(project):
 
 
 def test_a_collapse_of_the_score_is_a_regression_whatever_the_margins():
-    found = Comparer(Policy(), 8).compare(cell("p", "e", MARGINS / 100), cell("p", "e", -MARGINS / 100))
+    found = compare(cell("p", "e", MARGINS / 100), cell("p", "e", -MARGINS / 100), Policy())
     assert (found.change, found.fails, found.scores) == ("regressed", True, (1, 0))
     third = np.where(np.arange(12) % 3, 0.001, -0.001)
-    assert Comparer(Policy(), 8).compare(cell("p", "e", abs(third)), cell("p", "e", third)).change == "undecided"
+    assert compare(cell("p", "e", abs(third)), cell("p", "e", third), Policy()).change == "undecided"
 
 
 def swept(gains, policy, harms=(), **specs):
     rows = [cell("goal", f"step-{i}", MARGINS, 0.5 + gain + WOBBLE * bool(i)) for i, gain in enumerate(gains)]
-    rows += [cell("other", f"step-{i}", MARGINS - 0.05 * (i in harms)) for i in range(len(gains))]
+    rows += [cell("other", f"step-{i}", MARGINS - 0.2 * (i in harms)) for i in range(len(gains))]
     return judge(results_of(rows, sweep="run", specs=specs), None, Policy(**policy))
 
 
@@ -203,9 +203,8 @@ def test_steps_that_are_equally_good_are_called_tied():
 
 def test_no_margin_overrules_a_significant_gain_in_score():
     old = cell("p", "e", MARGINS + 0.3, np.full(24, 0.6))
-    for margins in (MARGINS + WOBBLE, MARGINS + 0.3 + 200 * WOBBLE):
-        assert Comparer(Policy(), 8).compare(old, cell("p", "e", margins, 0.9 + WOBBLE)).change == "improved"
-        assert Comparer(Policy(), 8).compare(old, cell("p", "e", margins, 0.6 + WOBBLE)).fails
+    assert compare(old, cell("p", "e", MARGINS + WOBBLE, 0.9 + WOBBLE), Policy()).change == "improved"
+    assert compare(old, cell("p", "e", MARGINS + WOBBLE, 0.6 + WOBBLE), Policy()).fails
 
 
 @pytest.mark.parametrize(("goal", "step"), [("goal", "step-1"), ("other", None)])

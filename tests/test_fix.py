@@ -236,7 +236,7 @@ SIZE = Probe("size.invariance", trial=resized, measure=Invariance())
 
 @pytest.mark.probe(SIZE)
 def test_size(encoder, probe):
-    assert probe.measure(encoder).verdict == "pass"
+    probe.assert_passes(encoder)
 
 @pytest.mark.probe("inline.size")
 def test_inline(encoder, probe):

@@ -53,7 +53,7 @@ def test_a_regression_fails_its_own_test_and_says_what_changed(project):
 
 
 def test_too_few_trials_are_undecided_and_fail_unless_allowed(project):
-    project.run(*QUICK, GOOD, GATED, "--probe-trials=3").expect(1, "undecided", "about 8 trials")
+    project.run(*QUICK, GOOD, GATED, "--probe-trials=3").expect(1, "undecided", "it takes 8")
     project.run(*QUICK, GOOD, GATED, "--probe-trials=3", "-o", "probe_allow_undecided=true").expect(0, "undecided")
 
 
@@ -163,7 +163,9 @@ def test_a_sweep_takes_steps_in_natural_order_and_names_the_first_to_regress(pro
         filters.copy_(filters.mean(dim=1, keepdim=True).expand_as(filters))
     for step in (100, 200):
         tiny.save(model, project.path / f"run/step-{step}")
-    run_here(project, "-m", "hue", "--probe-model=run/step-*").expect(1, "on drawings first regressed at step-100")
+    run_here(project, "-m", "hue", "--probe-model=run/step-*", "--probe-trials=16").expect(
+        1, "on drawings first regressed at step-100"
+    )
     results = project.results()
     assert results["sweeps"][0]["steps"] == ["step-9", "step-10", "step-100", "step-200"]
     assert changes(results)["hue.transfer", "step-10"] == "unchanged"

@@ -46,19 +46,28 @@ def test_a_sweep_in_two_jobs_is_judged_as_one(steps, with_baseline):
     assert merged.sweeps == serial.sweeps and sorted(merged.gate.reasons) == sorted(serial.gate.reasons)
 
 
-def test_jobs_share_one_chance_of_a_false_alarm():
-    """Alone, the first job's fall is just significant. Among twenty cells it is not."""
-    margins, fall = np.linspace(0.2, 0.5, 24), 0.03 + np.tile([0.05, -0.05], 12)
+def test_a_ruling_is_the_same_alone_among_other_probes_among_other_checkpoints_and_merged():
+    """The fall is only just significant."""
+    margins = np.full(128, 0.1)
     baseline = results_of([cell(f"p{i}", "m", margins) for i in range(20)])
-    rows = [cell(f"p{i}", "m", margins - fall * (i == 0)) for i in range(20)]
+    fallen, others = (
+        cell("p0", "bad", margins, np.arange(128) >= 9),
+        [cell(f"p{i}", "bad", margins) for i in range(1, 20)],
+    )
+    siblings = [cell("p0", f"good{i}", margins) for i in range(8)]
 
-    def job(some):
-        results = results_of(some)
-        results.run.jobs = [Job(cells={"m": [row.probe for row in some]}, known=[row.probe for row in rows])]
+    def job(rows):
+        results = results_of(rows)
+        cells = {name: [row.probe for row in rows if row.encoder == name] for name in results.encoders}
+        results.run.jobs = [Job(cells=cells, known=[row.probe for row in baseline.results])]
         return judge(results, baseline, Policy())
 
-    assert not job(rows[:1]).passed and job(rows).passed
-    assert joined({"a": job(rows[:1]), "b": job(rows[1:])}).comparison == job(rows).comparison
+    (alone,) = job([fallen]).comparison
+    sweep = results_of([cell("p0", "a", margins), fallen, *siblings], sweep="s")
+    runs = [job([fallen, *others, *siblings]), joined({"a": job([fallen]), "b": job(others), "c": job(siblings)})]
+    for run in [*runs, judge(sweep, None, Policy())]:
+        found = next(c for c in run.comparison if (c.probe, c.encoder) == ("p0", "bad"))
+        assert (found.change, found.figures) == ("regressed", alone.figures)
 
 
 @pytest.mark.parametrize(

@@ -56,6 +56,7 @@ SAMPLES = {
     "photo_trials": (7, 7, "many"),
     "show_photos": (True, True, "maybe"),
     "baseline": (str(BASELINE), BASELINE, "missing.json"),
+    "save_baseline": ("new.json", Path("new.json"), "given"),
     "against": ("one", "one", "nobody"),
     "require": (["a.b", "c.d=0.5"], {"a.b": None, "c.d": 0.5}, ["a.b=2"]),
     "tolerance": ([0.1, "a.b=0.2", "a.b:map=0.3"], {"": 0.1, "a.b": 0.2, "a.b:map": 0.3}, ["wide"]),
@@ -186,7 +187,7 @@ def expected(name):
     value = SAMPLES[name][1]
     if isinstance(value, dict):
         return {key: Path.cwd() / one if one is HERE else one for key, one in value.items()}
-    return Path.cwd() / value if value is HERE else value
+    return Path.cwd() / value if isinstance(value, Path) else value
 
 
 @pytest.mark.parametrize("name", OPTIONS)

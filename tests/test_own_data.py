@@ -166,7 +166,7 @@ def project(project):
 
 
 def test_pixels_and_file_names_enter_a_report_only_on_request(project):
-    project.run(*OWN, "--junitxml=probe-report/junit.xml").expect(0, "photos.by_class", "dim.transfer")
+    project.run(*OWN, "--junitxml=probe-report/junit.xml").expect(0, "photos.retrieval", "dim.transfer")
     assert "secret" not in project.report_text() and project.results()["pictures"] == {}
     project.run(*OWN, "--probe-show-photos").expect(0)
     assert "secret" in project.report_text() and project.results()["pictures"]
@@ -176,9 +176,10 @@ def test_own_data_is_gated_and_other_data_is_refused(project):
     project.run(*OWN).expect(0)
     project.cli("accept", "probe-report/results.json", "base.json").expect(0)
     project.run(*OWN[:-1], toy("noise"), "--probe-baseline=base.json").expect(1)
-    assert list(changes(project.results()).values()) == ["regressed"] * 5
-    photos.photo(project.path / "pairs/after/secret0.png", 99)
-    project.run(*OWN, "--probe-baseline=base.json").expect(1, "ran on other images than the baseline")
+    assert list(changes(project.results()).values()) == ["regressed"] * 4
+    for number in range(12):
+        photos.photo(project.path / f"pairs/after/secret{number}.png", 99 + number)
+    project.run(*OWN, "--probe-baseline=base.json").expect(1, "are missing, edited or relabelled")
 
 
 def test_bad_data_stops_the_run_before_any_model(project):

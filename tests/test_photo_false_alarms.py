@@ -26,7 +26,7 @@ def simulate(name, galleries):
     print(f"{name}, recall {recall:.2f}: {regressed:.3f} regress, {failed:.3f} fail, {ranked:.3f} are ranked")
     assert regressed <= 0.05 and ranked <= 0.05
     # From 200 queries on, a fall of 0.1 is undecided even if it is chance, as it often is with large groups.
-    assert failed <= 0.05 or shape["photos"] >= 200
+    assert failed <= (0.25 if "largest_group" in shape else 0.05)
 
 
 @pytest.mark.slow

@@ -74,9 +74,7 @@ def test_a_better_checkpoint_with_smaller_margins_is_improved():
     old, new = np.pad(clusters(labels, 0.65, width=10), ((0, 0), (0, 502))), clusters(labels, 1.4, width=512)
     results = against(old, new, labels, probes=["photos.retrieval", "photos.by_class"])
     assert results.passed and results.comparison[1].change == "improved"
-    assert results.comparison[1].margin.interval[1] < 0 and "The margin of new" in " ".join(
-        terminal.render(results, 999)
-    )
+    assert results.comparison[1].margin.interval[1] < 0 and not rejudged(results, tolerances={"margin": 0.01}).passed
 
 
 @pytest.mark.parametrize(("lost", "fails"), [(8, True), (2, False)])
@@ -141,10 +139,10 @@ def test_small_losses_are_shown_and_cannot_add_up_unseen():
 
 
 @pytest.mark.parametrize(
-    ("photos", "turn", "needed"), [(40, 0.4, True), (400, 0.4, False), (400, 3, True), (40, 0, False)]
+    ("photos", "turn", "needed"), [(40, 0.4, False), (400, 0.4, False), (400, 3, True), (40, 0, False)]
 )
 def test_there_is_one_answer_on_reindexing(photos, turn, needed):
-    """A slight turn moves the anchors. Only many photos can show that it costs nothing."""
+    """A slight turn moves the anchors. The photos show that it costs nothing."""
     old = clusters(labels := np.arange(photos) % 4, 0.2)
     rotation = np.linalg.qr(np.eye(32) + turn / 6 * np.random.RandomState(0).randn(32, 32))[0]
     rotation *= np.sign(np.diag(rotation))
@@ -179,9 +177,9 @@ def test_against_gates_the_other_encoders_and_leaves_controls_for_scale():
     ("options", "remedy"),
     [
         ({"probes": ["photos.retrieval"], "gallery": 6}, "with a larger --probe-gallery"),
-        ({"probes": ["photos.by_class"], "photo_trials": 3}, "with --probe-photo-trials 48"),
+        ({"probes": ["photos.by_class"], "photo_trials": 3}, "with --probe-photo-trials 128"),
         ({"probes": ["photos.by_class"]}, "on more photos"),
-        ({"probes": ["hue.transfer"], "trials": 3, "search": 0}, "with --probe-trials 48"),
+        ({"probes": ["hue.transfer"], "trials": 3, "search": 0}, "with --probe-trials 128"),
     ],
 )
 def test_the_remedy_for_too_few_trials_is_one_that_gives_that_probe_more(options, remedy):

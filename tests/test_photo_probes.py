@@ -13,6 +13,7 @@ from latent_probes.measures import Invariance
 from latent_probes.reports.photos import opening, terminal_lines
 from latent_probes.stimuli import images
 from latent_probes.stimuli.changes import KINDS
+from latent_probes.stimuli.images import pixel_digest
 from support import photos, searchers, toys
 from support.needs import given_folder
 from support.project import changes, toy, verdicts
@@ -43,11 +44,29 @@ def test_each_probe_has_a_toy_that_passes_and_one_that_fails(rows, tmp_path):
     """A crop cuts off the bands that tell these classes apart, so it is asked of classes that differ in tint."""
     probes = ["photos.retrieval", "confounder.site", *(probe for probe in CHANGED if probe != "photos.crop")]
     photos.classes(tmp_path, 16)
-    banded = {"photos": rows, "probes": probes, "changes": "all", "by": "site"}
+    banded = {"photos": searchers.rows(16), "probes": probes, "changes": "all", "by": "site"}
     tinted = {"photos": tmp_path, "probes": ["photos.crop"], "changes": "crop"}
-    for able, asked in [(searchers.sound, banded), (toys.thumbnails, tinted)]:
-        for model, verdict in [(able, "pass"), (searchers.guessing, "fail")]:
-            assert [result.verdict for result in evaluate(model(), **asked).results] == [verdict] * len(asked["probes"])
+    known = {pixel_digest(row["image"]) for row in banded["photos"]}
+    known |= {pixel_digest(images.read_image(file)) for file in tmp_path.rglob("*.png")}
+
+    def brittle(able):
+        """It searches well with the photos as they are, and makes nothing of any other image."""
+
+        def vector(image):
+            sound = able([image])[0]
+            noise = np.random.default_rng(int(pixel_digest(image)[:8], 16)).normal(size=len(sound))
+            return sound if pixel_digest(image) in known else noise
+
+        return lambda some: np.array([vector(image) for image in some])
+
+    def verdicts_of(model, asked):
+        return {result.probe: result.verdict for result in evaluate(model, **asked).results}
+
+    for able, asked in [(searchers.sound(), banded), (toys.thumbnails(), tinted)]:
+        assert verdicts_of(able, asked) == dict.fromkeys(asked["probes"], "pass")
+        assert verdicts_of(brittle(able), asked) == {p: "fail" if p in CHANGED else "pass" for p in asked["probes"]}
+    guessed = verdicts_of(searchers.guessing(), banded)
+    assert "pass" not in guessed.values() and guessed["photos.retrieval"] == guessed["confounder.site"] == "fail"
 
 
 def test_retrieval_gives_its_metrics_classes_and_controls(baseline):
@@ -91,7 +110,7 @@ def test_the_gate_catches_a_loss_of_blurred_queries_alone(rows, baseline):
     blur = results.get("photos.blur")
     assert blur.metrics["clean_recall"] == 1 and blur.metrics["loss"] == pytest.approx(1 - blur.score)
     assert 0.5 < blur.metrics["loss_low"] < blur.metrics["loss"] and not results.passed
-    assert "loses most when asked to search with a blurred query" in opening(results)[0]
+    assert f"photos.blur from 1.00 to {blur.score:.2f}" in opening(results)[1]
 
 
 def test_the_gate_catches_the_loss_of_a_subgroup_too_small_to_move_the_whole():
@@ -112,7 +131,7 @@ def test_the_gate_catches_an_encoder_that_starts_to_follow_a_tint(rows, baseline
     results = evaluate(searchers.follows_tint(weight), photos=rows, baseline=baseline, **ASKED)
     assert outcomes(results)["confounder.site"] == change and results.get("photos.retrieval").score == 1
     assert results.get("confounder.site").verdict == verdict
-    assert "The margin fell" in results.comparison[0].notes[0]
+    assert any("margin fell" in note for note in results.comparison[0].notes) == (change == "unchanged")
 
 
 def test_the_gate_passes_a_copy_in_float16(rows, baseline):
@@ -128,15 +147,13 @@ def test_the_names_and_order_of_files_are_no_part_of_a_baseline(rows, baseline, 
 @pytest.mark.parametrize(
     "other",
     [
-        lambda rows: {"photos": rows[1:]},
-        lambda rows: {"photos": [rows[0] | {"label": "bee"}, *rows[1:]]},
         lambda rows: {"photos": [rows[0] | {"site": "south"}, *rows[1:]]},
         lambda rows: {"photos": rows, "changes": "blur=0.01"},
         lambda rows: {"photos": rows, "gallery": 30},
     ],
 )
 def test_a_baseline_that_asked_otherwise_is_refused(rows, baseline, other):
-    with pytest.raises(ProbeError, match="ran on other images than the baseline"):
+    with pytest.raises(ProbeError, match=r"other images than the baseline|asked otherwise"):
         evaluate(searchers.sound(), baseline=baseline, **ASKED | other(rows))
 
 
@@ -162,16 +179,16 @@ def test_without_labels_the_original_is_the_target_and_its_ease_is_stated(tmp_pa
 
 
 def test_pairs_search_the_whole_gallery(tmp_path):
-    asked = {"pairs": {"dim": photos.pairs(tmp_path, 24)}, "probes": ["dim.retrieval"]}
+    asked = {"pairs": {"dim": photos.pairs(tmp_path, 40)}, "probes": ["dim.retrieval"]}
     able, unable = (evaluate(model(), **asked).results[0] for model in (toys.thumbnails, toys.noise))
-    assert (able.verdict, unable.verdict) == ("pass", "fail") and able.controls["chance"] == round(1 / 24, 4)
+    assert (able.verdict, unable.verdict) == ("pass", "fail") and able.controls["chance"] == round(1 / 40, 4)
 
 
 def test_labelled_pairs_leave_the_original_out(tmp_path):
     """The labels mean nothing, so only the original could be found."""
     lines = [f"before/secret{i}.png,after/secret{i}.png,{i % 4}" for i in range(40)]
     (table := photos.pairs(tmp_path, 40) / "pairs.csv").write_text("\n".join(["before,after,label", *lines]))
-    assert evaluate(toys.thumbnails(), pairs={"dim": table}, probes=["dim.retrieval"]).results[0].verdict == "fail"
+    assert evaluate(toys.thumbnails(), pairs={"dim": table}, probes=["dim.retrieval"]).results[0].score < 0.5
 
 
 def test_zero_shot_puts_each_label_into_the_prompt(rows):
@@ -215,7 +232,7 @@ def test_an_option_for_photos_is_refused_without_them(option):
 @pytest.fixture
 def own(project, rows):
     searchers.saved(project.path / "data", [row | {"camera": "x"} for row in rows])
-    return ["-m", "photos", "--probe-photos=data/photos.csv", "--probe-skip=photos.by_class"]
+    return ["-m", "photos", "--probe-photos=data/photos.csv"]
 
 
 def test_a_miss_is_traced_to_its_row_and_shown_only_on_request(project, own):
@@ -287,4 +304,4 @@ def test_real_photos(model, recall, precision):
     results = evaluate(model, photos=subjects, changes="all", probes=["photos.retrieval", *changed])
     clean = results.get("photos.retrieval")
     np.testing.assert_allclose([clean.score, clean.metrics["mean_average_precision"]], [recall, precision], atol=0.007)
-    assert [results.get(probe).verdict for probe in changed] == ["fail"] * len(changed)
+    assert all(results.get(probe).interval[1] < 0.5 for probe in changed)

@@ -26,12 +26,11 @@ SIZE = Probe("{id}", "Is size ignored?", trial=resized, measure=Invariance())
 
 @pytest.mark.probe(SIZE)
 def test_it(encoder, probe):
-    result = probe.measure(encoder)
-    assert {assertion}
+    {assertion}
 """
 
 
-def size_test(id="size.invariance", assertion='result.verdict == "pass"'):
+def size_test(id="size.invariance", assertion="probe.assert_passes(encoder)"):
     return SIZE_TEST.format(id=id, assertion=assertion)
 
 
@@ -54,7 +53,7 @@ def test_pytest_and_evaluate_run_the_same_value_and_its_word_selects_it(project)
 
 
 def test_any_other_assertion_is_a_demand(project):
-    project.write("test_size.py", size_test(assertion='result.verdict == "pass" or result.score > 0.99'))
+    project.write("test_size.py", size_test(assertion="assert probe.measure(encoder).score > 0.99"))
     project.run("-m", "size", toy("layout_only")).expect(1, "1 failed")
 
 

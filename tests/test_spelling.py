@@ -19,102 +19,53 @@ def colour(name):
 def measures(name):
     return pytest.mark.probe(colour(name))
 
-def passed(result):
-    return result.verdict == "pass"
-
-def good_enough(result):
-    return result.verdict == "pass" or result.score > 2
-
-def check(result):
-    assert result.verdict == "pass", result.score
+def check(encoder, probe):
+    probe.assert_passes(encoder)
 """
 HEAD = """
-import pytest
+from pathlib import Path
 from shared import *
-
-@pytest.fixture
-def r(encoder, probe):
-    return probe.measure(encoder)
 """
-QUESTIONS = [
-    'assert r.verdict == "pass"',
-    'assert "pass" == r.verdict',
-    'assert r.verdict == "pass", f"only {r.score}"',
-    'assert (\n    r.verdict\n    == "pass"\n), "a" if r.score else "b"',
-    'assert r.verdict in ("pass",)',
-    'assert r.verdict in ["pass"]',
-    'assert r.verdict in {"pass"}',
-    'verdict, wanted = r.verdict, "pass"\nassert verdict == wanted',
-    'ok = r.verdict == "pass"\nassert ok',
-    'ok = r.verdict == "pass"; assert ok',
-    "assert passed(r)",
-    "check(r)",
-    'assert r.score >= 0\nassert r.verdict == "pass"\nassert r.score <= 1',
-    'assert r.verdict == "pass"\ncheck(r)',
-    'if r.verdict != "pass":\n    print(r.model_dump_json())\nassert r.verdict == "pass"',
-]
-#: These hold of a verdict of "fail".
-TRUTHS = [
-    'assert r.verdict == "fail"',
-    'assert r.verdict != "pass"',
-    'assert not r.verdict == "pass"',
-    'ok = r.verdict == "pass"\nassert not ok\nassert str(ok) == "False"',
-    'assert r.verdict in {"fail"}',
-    'assert r.verdict not in ("pass",)',
-    'assert {"fail": 1}[r.verdict]',
-    'if r.verdict == "pass":\n    assert False',
-    'assert r.verdict == "pass" or r.score < 1',
-]
-DEMANDS = [
-    "assert r.score > 2",
-    'assert r.score > 2\nassert r.verdict == "pass"',
-    'assert r.verdict == "pass"\nassert r.score > 2',
-    'assert r.verdict == "pass"; assert r.score > 2',
-    "check(r)\nassert r.score > 2",
-    'assert r.verdict == "pass"\nassert r.verdict != "fail"',
-    'assert r.verdict == "pass" and r.score > 2',
-    'assert r.verdict == "pass" or r.score > 2',
-    'assert r.score > 2 or r.verdict == "pass"',
-    'ok = r.verdict == "pass" or r.score > 2; assert ok',
-    'assert any([r.verdict == "pass", r.score > 2])',
-    'assert any(r.verdict == v for v in ("pass", "inconclusive"))',
-    'assert (r.verdict, r.score) == ("pass", 2)',
-    "assert good_enough(r)",
-    'if not r.verdict == "pass": assert r.score > 2',
-    'if r.verdict != "pass":\n    raise AssertionError',
-    'try:\n    assert r.verdict == "pass"\nexcept AssertionError:\n    assert r.score > 2',
-    'assert r.verdict != "fail"',
-    'assert r.verdict == "inconclusive"',
-    'assert r.verdict in ("pass", "inconclusive")',
-    'assert r.verdict in {"pass", "inconclusive"}',
-    'verdict = "fail"\nassert verdict == "pass"',
-]
-BODIES = QUESTIONS + TRUTHS + DEMANDS
+#: Each is followed by a line that leaves a file behind.
+ASSERTIONS = {
+    "probe.assert_passes(encoder)": "pytest.xfail",
+    "check(encoder, probe)": "pytest.xfail",
+    'assert probe.measure(encoder).verdict == "pass"': "failure",
+    'assert probe.measure(encoder).verdict in ("pass",)': "failure",
+    "assert probe.measure(encoder).score > 2": "failure",
+}
 
 
 @pytest.fixture(scope="module", params=["rewrite", "plain"])
-def outcomes(request, tmp_path_factory):
-    """Each body's outcome, on a toy that fails the probe."""
+def asserted(request, tmp_path_factory):
+    """The project, and how each assertion's test ended, on a toy that fails the probe."""
     project = Project(tmp_path_factory.mktemp("spelling"))
     project.write("shared.py", SHARED)
-    tests = [f"@measures({i})\ndef test_{i}(r):\n{textwrap.indent(body, '    ')}\n" for i, body in enumerate(BODIES)]
-    project.write("test_mine.py", "\n".join([HEAD, *tests]))
-    options = ["--probe-trials=2", "--junitxml=junit.xml", f"--assert={request.param}", "--tb=no"]
+    test = "@measures({0})\ndef test_{0}(encoder, probe):\n    {1}\n    Path('went on').touch()\n"
+    project.write("test_mine.py", "\n".join([HEAD, *(test.format(*pair) for pair in enumerate(ASSERTIONS))]))
+    options = ["--probe-trials=2", "--junitxml=junit.xml", f"--assert={request.param}"]
     project.pytest(toy("shape_only"), *options).expect(1)
-    assert set(verdicts(project.results()).values()) == {"fail"}
     cases = xml.parse(project.path / "junit.xml").iter("testcase")
     ends = [next(end for end in case if end.tag != "properties") for case in cases]
-    return dict(zip(BODIES, [end.get("type") or end.get("message") for end in ends], strict=True))
+    return project, dict(zip(ASSERTIONS, ends, strict=True))
 
 
-@pytest.mark.parametrize("body", QUESTIONS + TRUTHS)
-def test_the_question_is_an_xfail(outcomes, body):
-    assert outcomes[body] == "pytest.xfail"
+@pytest.mark.parametrize("assertion", ASSERTIONS)
+def test_a_false_assertion_stops_its_test_and_a_plain_one_fails_it(asserted, assertion):
+    project, ends = asserted
+    assert ends[assertion].get("type", ends[assertion].tag) == ASSERTIONS[assertion]
+    assert not (project.path / "went on").exists() and len(verdicts(project.results())) == len(ASSERTIONS)
 
 
-@pytest.mark.parametrize("body", DEMANDS)
-def test_a_demand_fails_the_run(outcomes, body):
-    assert outcomes[body].startswith(("assert", "AssertionError"))
+def test_the_old_form_points_to_the_new(asserted):
+    assert "probe.assert_passes(encoder)" in asserted[1]['assert probe.measure(encoder).verdict == "pass"'].text
+
+
+def test_assert_passes_returns_a_pass_and_fails_where_that_is_required(project):
+    body = "def test_it(encoder, probe):\n    assert probe.assert_passes(encoder).score == 1\n"
+    project.write("test_mine.py", f"{HEAD}@measures('it')\n{body}")
+    project.pytest(toy("colour_and_shape")).expect(0, "1 passed")
+    project.pytest(toy("shape_only"), "--probe-require=mine.it").expect(1, "1 failed", "is required")
 
 
 TEST = "def test_it(encoder, probe):\n    probe.measure(encoder)\n"

@@ -141,8 +141,9 @@ def test_a_baseline_gates_after_photos_are_renamed_and_added(photos, tmp_path):
     assert same.new_photos() == {6: [COLOUR]}
     assert not blind.passed and [row.change for row in blind.comparison] == ["regressed"]
 
-    next(moved.glob("*/new-*")).unlink()
-    with pytest.raises(ProbeError, match="other images"):
+    for file in list(moved.glob("*/new-*"))[:8]:
+        file.unlink()
+    with pytest.raises(ProbeError, match=r"8 of the baseline's \d+ photos are missing"):
         run(photo_toys.sees_tints(), moved, baseline=baseline)
 
 
@@ -154,7 +155,7 @@ def test_a_margin_alone_is_only_a_note(photos):
     baseline = run(photo_toys.sees_tints(), photos)
     (comparison,) = run(noisier, photos, baseline=baseline, tolerance={f"{COLOUR}:share": 1}).comparison
     assert comparison.margin.new < comparison.margin.old - 0.02
-    assert not comparison.fails and "does not count on photos" in comparison.notes[0]
+    assert not comparison.fails and "margin fell" in comparison.notes[0]
 
 
 class Showing(Invariance):
@@ -207,7 +208,7 @@ SHAPES = [Grid([Shape(kind, size=size) for size in (80, 120)] for kind in ("circ
 
 @pytest.mark.probe(Probe("mirror.invariance", trial=SHAPES, measure=Invariance(), twin=Twin(trial=mirrored)))
 def test_mirror(encoder, probe):
-    assert probe.measure(encoder).verdict == "pass"
+    probe.assert_passes(encoder)
 """
 
 

@@ -1,5 +1,5 @@
 # Copy to .github/workflows/bias.yml. It expects latent-probes among the requirements in requirements.txt,
-# the model in checkpoint/ and an accepted baseline in probe-baseline.json.
+# the model in checkpoint/ and probe-baseline.json as --probe-save-baseline wrote it.
 name: Bias gate
 
 on:

@@ -23,4 +23,4 @@ ORDER = Probe("order.ndcg", "Do a photo's matches come first?", trial=FromGaller
 
 @pytest.mark.probe(ORDER)
 def test_matches_come_first(encoder, probe):
-    assert probe.measure(encoder).verdict == "pass"
+    probe.assert_passes(encoder)

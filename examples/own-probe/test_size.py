@@ -22,4 +22,4 @@ SIZE = Probe(
 
 @pytest.mark.probe(SIZE)
 def test_size_is_ignored(encoder, probe):
-    assert probe.measure(encoder).verdict == "pass"
+    probe.assert_passes(encoder)

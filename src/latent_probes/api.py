@@ -27,7 +27,7 @@ from latent_probes.options.given import RawOptions
 from latent_probes.options.keywords import flags_from, wrong_type
 from latent_probes.options.settings import settings_from
 from latent_probes.probe import Probe
-from latent_probes.results.baseline import require_whole
+from latent_probes.results.baseline import require_whole, save_if_passed
 from latent_probes.results.merge import absorb
 from latent_probes.results.model import Results, Selection
 from latent_probes.results.records import Findings
@@ -70,7 +70,10 @@ def evaluate(
     """
     asked = None if probes is None else probes_from(probes)
     with opened_run(model, processor, name, baseline, options) as runner:
-        return run_probes(runner, asked)
+        results = run_probes(runner, asked)
+    if runner.settings.save_baseline:
+        say(save_if_passed(results, runner.settings.save_baseline))
+    return results
 
 
 def run_probes(runner: Runner, asked: list[str | Probe] | None, *, quiet: bool = False) -> Results:
@@ -218,7 +221,7 @@ def _run(runner: Runner, plan: Plan, probes: dict[str, Probe]) -> Results:
         else:
             try:
                 runner.measure(probe, task.encoder, found)
-                if probe.search is not None and runner.is_searched(task.encoder):
+                if runner.needs_search(probe, task.encoder, found):
                     runner.search(probe, task.encoder, found)
             except NotApplicableError as error:
                 task.leave_undone(found, "not-applicable", str(error))

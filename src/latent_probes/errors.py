@@ -29,6 +29,10 @@ class IncomparableError(ProbeError):
     """Two sets of results did not ask the same questions in the same way."""
 
 
+class VerdictError(AssertionError):
+    """`probe.assert_passes` found a verdict other than pass. It ends the test, but fails the run only in a gate."""
+
+
 def listed(names: Iterable[object], most: int = 5) -> str:
     """Join names for a message, counting those beyond `most`."""
     texts = [str(name) for name in names]

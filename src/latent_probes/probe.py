@@ -36,9 +36,12 @@ class FromFiles:
     read: Callable[..., Sequence[Trial]]
     #: With the same arguments, what the user should know of how the data was read.
     notes: Callable[..., Sequence[str]] | None = None
-    #: `again(roster, seed)` gives an earlier run's trials, or None if a photo is gone. `total` counts the photos.
-    again: Callable[[Roster, int], Sequence[Trial] | None] | None = None
+    #: `again(roster, seed)` gives an earlier run's trials, with None for each that has lost a photo, and the marks of
+    #: the lost photos. `total` counts the photos that there are now.
+    again: Callable[[Roster, int], tuple[Sequence[Trial | None], set[str]]] | None = None
     total: Callable[[], int] = lambda: 0
+    #: How many photos of these trials are on the gallery's side of a split.
+    in_gallery: Callable[[Sequence[Trial]], int] = lambda trials: 0
     #: The trials that the data can give, where it is a fixed set.
     most: int | None = None
 
@@ -143,6 +146,8 @@ class OwnData:
     probes: Callable[[Settings], list[Probe]]
     #: The ids of those that these settings leave nothing to ask. They count as left out on purpose.
     idle: Callable[[Settings], list[str]] = lambda settings: []
+    #: The ids of those that run only if the selection or the settings name them, or the baseline has them.
+    on_request: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)

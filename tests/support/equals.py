@@ -5,7 +5,7 @@ from itertools import permutations
 import numpy as np
 
 from latent_probes import evaluate
-from latent_probes.gate.compare import Comparer
+from latent_probes.gate.compare import compare
 from latent_probes.gate.policy import Policy
 from latent_probes.gate.ranking import ranking
 from latent_probes.results.records import Findings
@@ -44,7 +44,7 @@ def alarms(rng, labels, columns, noise, shared, checkpoints):
     run = evaluate(models, photos=numbered.rows(labels, **columns), probes=["photos.retrieval"], by=by, cache=False)
     found = []
     for old, new in permutations(run.results, 2):
-        comparison = Comparer(Policy(), cells=1).compare(old, new)
+        comparison = compare(old, new, Policy())
         ranked = ranking(Findings.model_construct(encoders=run.encoders, results=[old, new], gaps=[]))
         found.append((comparison.change == "regressed", comparison.fails, bool(ranked), old.score))
     return found

@@ -35,7 +35,7 @@ from support.fronts import PROBES
 {decorator}
 @pytest.mark.probe(PROBES["{word}"])
 def test_{word}(encoder, probe):
-    assert probe.measure(encoder).verdict == "pass"
+    probe.assert_passes(encoder)
 """
 
 

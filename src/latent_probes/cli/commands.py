@@ -6,14 +6,14 @@ import shutil
 import textwrap
 from argparse import Namespace
 from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 
 from latent_probes.encoders.spec import TRAINED
 from latent_probes.errors import ProbeError, listed
 from latent_probes.gate.joining import joined
 from latent_probes.gate.judge import judge, require_compared
-from latent_probes.gate.ranking import ranking
+from latent_probes.gate.ranking import probe_leads, ranking
 from latent_probes.gate.saved import read_results
 from latent_probes.gate.verdict import conclude
 from latent_probes.options.declarations import OPTIONS
@@ -22,11 +22,10 @@ from latent_probes.options.settings import cache_from, policy_from, settings_fro
 from latent_probes.probe import built_in_claims, built_in_probes
 from latent_probes.reports import terminal, wording
 from latent_probes.reports.folder import check_folder, write_report
-from latent_probes.results.baseline import accept, read_baseline, require_whole
-from latent_probes.results.history import got_worse
+from latent_probes.results.baseline import read_baseline, require_whole, save_baseline
 from latent_probes.results.merge import side_by_side
 from latent_probes.results.model import Results
-from latent_probes.results.storage import read_file, write_results
+from latent_probes.results.storage import read_file
 from latent_probes.runner.evidence import Evidence
 from latent_probes.runner.runner import Runner
 from latent_probes.session.start import raw_options
@@ -103,7 +102,7 @@ def compare_command(arguments: Namespace) -> int:
             claim.surprise = False
     judged = judge(new, old, policy)
     require_compared(judged)
-    _show(terminal.changes(judged, _width()))
+    _show(terminal.changes(judged, _width(), terminal.Paths(arguments.new, arguments.old)))
     return 0 if judged.passed else 1
 
 
@@ -112,20 +111,7 @@ def accept_command(arguments: Namespace) -> int:
     results = require_whole(read_file(arguments.results), arguments.results)
     if target.exists() and target.samefile(arguments.results):
         raise ProbeError(f"{target} is the results file itself, which the next run overwrites. Name another file.")
-    try:
-        old = read_file(target) if target.exists() and not arguments.replace else None
-    except ProbeError as error:
-        raise ProbeError(f"{error} To overwrite it, add --replace.") from error
-    accepted = accept(results, old, arguments.only, add=arguments.add)
-    if arguments.replace and target.exists():
-        with suppress(ProbeError):  # a damaged baseline has nothing to tell
-            accepted.notes.extend(got_worse(read_file(target), accepted.baseline))
-    write_results(accepted.baseline, target)
-    taken = {r.probe for r in results.results if not arguments.only or r.probe in arguments.only}
-    lines = [f"{'Updated' if old else 'Wrote'} {target}: {listed(sorted(taken), 24)}.", *accepted.notes]
-    others = [name for name in accepted.baseline.encoders if name not in results.encoders]
-    if kept := sorted({result.probe for result in accepted.baseline.results} - taken) + others:
-        lines.append(f"Kept as they were: {listed(kept, 24)}.")
+    lines = save_baseline(results, target, arguments.only, add=arguments.add, replace=arguments.replace)
     _show(terminal.wrapped(lines, _width()))
     return 0
 
@@ -146,7 +132,7 @@ def rank_command(arguments: Namespace) -> int:
     results = side_by_side(_read_all(arguments.results))
     if len({result.encoder for result in results.results}) < 2:
         raise ProbeError("A ranking needs the results of two encoders or more. Give more results files.")
-    results.ranking = ranking(results)
+    results.ranking, results.probe_leads = ranking(results), probe_leads(results)
     _show(terminal.head_to_head(results, _width()))
     return 0
 

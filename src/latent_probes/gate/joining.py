@@ -10,7 +10,7 @@ from typing import Any
 
 from latent_probes.errors import IncomparableError
 from latent_probes.gate.judge import judge
-from latent_probes.gate.policy import Policy
+from latent_probes.gate.policy import DIAGNOSTIC_TOLERANCES, Policy
 from latent_probes.gate.verdict import conclude
 from latent_probes.results.merge import merge
 from latent_probes.results.model import Results
@@ -19,7 +19,7 @@ _ONE_RUN = "Merge jobs of one run, or gate the merged results of ungated jobs wi
 
 
 def joined(parts: Mapping[str, Results]) -> Results:
-    """Jobs are judged again as one, since they share one chance of a false alarm and a sweep has one first step."""
+    """Jobs are judged again as one, since a sweep has one first step and one job may lack what another has."""
     total = merge(parts)
     if len(parts) == 1:
         return conclude(total)
@@ -52,8 +52,9 @@ def _one_baseline(parts: Mapping[str, Results]) -> Results | None:
 def _rules(policy: Policy, probe: str) -> dict[str, Any]:
     """All that decides a probe's comparison."""
     figures = {key: value for key, value in policy.tolerances.items() if key.startswith(f"{probe}:")}
+    diagnostics = [policy.named_tolerance(probe, name) for name in DIAGNOSTIC_TOLERANCES]
     return {
-        "tolerance": (policy.tolerance(probe), figures),
+        "tolerance": (policy.given_tolerance(probe), figures, diagnostics),
         "direction": (policy.direction(probe), probe in policy.directions),
         "allow-undecided": policy.allow_undecided,
         "drift": policy.lowest_cosine,

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from latent_probes.errors import IncomparableError
-from latent_probes.gate.compare import Comparer
+from latent_probes.gate.compare import compare
 from latent_probes.gate.demands import demanded
 from latent_probes.gate.drift import drift, read_alike, require_comparable, same_weights
 from latent_probes.gate.parity import parity
@@ -36,7 +36,6 @@ class _Case:
         self.baseline, self.policy, self.jobs = baseline, policy, results.jobs
         self.planned = {(probe, name) for job in self.jobs for name, probes in job.cells.items() for probe in probes}
         self.references, self.chosen = self._references(), baseline is None and policy.against is not None
-        self.comparer = Comparer(policy, sum(self._is_compared(*cell) for cell in self.planned))
 
     def _references(self) -> dict[str, _Reference]:
         encoders, baseline = self.results.encoders, self.baseline
@@ -47,10 +46,6 @@ class _Case:
             name: counterpart(baseline, name, info.block) for name, info in encoders.items() if not info.compressed
         }
         return {name: _Reference(baseline, against) for name, against in matches.items() if against}
-
-    def _is_compared(self, probe: str, name: str) -> bool:
-        reference = self.references.get(name)
-        return reference is not None and (self.baseline is None or bool(self.baseline.get(probe, reference.name)))
 
     def cells(self) -> Iterator[tuple[str, str]]:
         """Every cell that was planned, is in the baseline or is required. Compressed columns only inform."""
@@ -91,7 +86,7 @@ class _Case:
         try:
             require_comparable(reference.name, before, after, chosen=self.chosen)
             goal = after.sweep is not None and new.probe == self.policy.goal
-            return self.comparer.compare(old, new, same_weights(before, after), goal) if old else None
+            return compare(old, new, self.policy, same_weights=same_weights(before, after), goal=goal) if old else None
         except IncomparableError as error:
             return Comparison(
                 probe=new.probe,

@@ -31,14 +31,14 @@ def moved(change: Difference, tolerance: float) -> int:
 def figure_change(
     name: str, label: str, move: Difference, better: Better, tolerance: float, material: float
 ) -> FigureChange:
-    """A harm of `material` that is not significant is undecided."""
+    """A harm past the tolerance that is not significant is a possible loss, and from `material` on is undecided."""
     change = FigureChange(name=name, label=label, better=better, old=move.old, new=move.new, interval=move.interval)
     if moved(move, tolerance):
         change.ruling = "regressed" if change.harm > 0 else "improved"
     elif moved(move, ROUNDING):
         change.ruling = "small loss" if change.harm > 0 else "small gain"
-    elif change.harm >= material - ROUNDING and round(change.harm, 6) > tolerance:
-        change.ruling = "undecided"
+    elif round(change.harm, 6) > tolerance:
+        change.ruling = "undecided" if change.harm >= material - ROUNDING else "possible loss"
     return change
 
 

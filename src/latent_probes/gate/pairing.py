@@ -11,11 +11,14 @@ import numpy as np
 
 from latent_probes.errors import IncomparableError
 from latent_probes.numerics.paired import WIDEST, Paired, unpaired_reach
+from latent_probes.results.phrases import lost_photos_line
 from latent_probes.results.readings import Reading, TrialValues, Weighted
 from latent_probes.results.records import Difference, ProbeResult
 from latent_probes.stimuli.tables import folded
 
 Pairs: TypeAlias = list[tuple[TrialValues, TrialValues]]
+
+_OR_RECORD = "or record the baseline's checkpoint again with --probe-save-baseline."
 
 
 def difference(old: float, new: float, reach: float, widest: float = WIDEST) -> Difference:
@@ -37,21 +40,28 @@ class Pairing:
     old: ProbeResult
     new: ProbeResult
     pairs: Pairs
+    #: Whether `old` was scored again on the photos that remain. That gives figures, but no margins.
+    rescored: bool = False
 
     @classmethod
     def of_gate(cls, old: ProbeResult, new: ProbeResult) -> Pairing:
-        """Every trial of the baseline that the run asked for must be there, on the same images."""
-        before, after = ({trial.index: trial for trial in result.trials} for result in (old, new))
-        pairs = [(trial, after[index]) for index, trial in before.items() if index in after]
-        dropped = any(index < (new.asked or 0) for index in before.keys() - after.keys())
-        if not pairs or dropped or any(a.digest != b.digest for a, b in pairs):
-            raise IncomparableError(f"{new.probe} ran on other images than the baseline did{_causes(old, new)}")
+        """Every trial of the baseline that the run asked for must be there on the same images, but for lost photos."""
         if lost := [figure.name for figure in old.figures if not new.figure(figure.name)]:
             raise IncomparableError(
-                f"The baseline gates the figure {lost[0]} of {new.probe}, and this run lacks it. Restore it, "
-                "or run the baseline's checkpoint again and accept that."
+                f"The baseline gates the figure {lost[0]} of {new.probe}, and this run lacks it. "
+                f"Restore it, {_OR_RECORD}"
             )
-        return cls(old, new, pairs)
+        rescored = new.rescored_baseline if new.rescored_baseline and new.rescored_baseline.of == old.identity else None
+        if rescored:
+            fields = {"figures": rescored.figures, "trials": rescored.trials, "slice_trials": rescored.slice_trials}
+            old = old.model_copy(update=fields | {"accepted": {}})
+        before, after = ({trial.index: trial for trial in result.trials} for result in (old, new))
+        pairs = [(trial, after[index]) for index, trial in before.items() if index in after]
+        may_drop = new.lost_photos and not new.lost_photos.obstacle and not new.gallery
+        dropped = not may_drop and any(index < (new.asked or 0) for index in before.keys() - after.keys())
+        if not pairs or dropped or any(a.digest != b.digest for a, b in pairs):
+            raise IncomparableError(_why_unpaired(old, new))
+        return cls(old, new, pairs, rescored is not None)
 
     @classmethod
     def of_shared(cls, first: ProbeResult, second: ProbeResult) -> Pairing:
@@ -98,6 +108,8 @@ class Pairing:
         return difference(before, after, paired.reach(alpha), 1)
 
     def diagnostic(self, field: Literal["margin", "share"]) -> Paired | None:
+        if self.rescored:
+            return None
         both = [(getattr(old, field), getattr(new, field)) for old, new in self.pairs]
         inflation = max(figure.inflation for figure in self.new.figures)
         return self._paired([((old, 1), (new, 1)) for old, new in both if None not in (old, new)], inflation)
@@ -137,24 +149,21 @@ class Pairing:
         return {name: paired for name in sorted(rows) if (paired := self._paired(rows[name], inflation))}
 
 
-def _causes(old: ProbeResult, new: ProbeResult) -> str:
-    again = "or run the baseline's checkpoint again and accept that."
+def _why_unpaired(old: ProbeResult, new: ProbeResult) -> str:
+    if (lost := new.lost_photos) and lost.obstacle:
+        return f"{lost_photos_line(lost)}. {lost.obstacle}. Restore them, {_OR_RECORD}"
+    start = f"{new.probe} ran on other images than the baseline did"
     if not new.on_photos:
-        return f": the data, the probe or Pillow's drawing has changed. Restore it, {again}"
-    otherwise = (
-        "labels, groups or columns, --probe-gallery, a change's level or the prompt"
-        if new.gallery
-        else "labels or groups"
-    )
+        return f"{start}: the data, the probe or Pillow's drawing has changed. Restore it, {_OR_RECORD}"
+    settings = "columns, --probe-gallery, a change's level or the prompt" if new.gallery else "the groups"
     if old.photo_set is None:
         return (
-            f", or asked otherwise. Photos were added, removed, renamed or edited, or their {otherwise} changed. This "
-            f"baseline is from before release 0.3 and does not list its photos. Restore them, {again}"
+            f"{start}. A baseline from before release 0.3 does not list its photos, so it cannot tell which of them, "
+            f"their labels or {settings} changed. Restore them, {_OR_RECORD}"
         )
-    if old.photo_set == new.photo_set:
-        return f", or asked otherwise: the photos are the same, but not their {otherwise}. Restore that, {again}"
+    if lost or old.photo_set == new.photo_set:
+        return f"{new.probe} was asked otherwise than in the baseline: {settings} changed. Restore that, {_OR_RECORD}"
     return (
-        f", or asked otherwise. A photo of the baseline was removed or edited, or the {otherwise} changed. "
-        f"Restore that, {again} If photos were only added or renamed, run with --probe-baseline, which then takes "
-        "the baseline's."
+        f"{start}: the photos, their labels or {settings} changed. A run with --probe-baseline takes the baseline's "
+        f"photos, and goes on if up to a tenth are lost. Otherwise restore what changed, {_OR_RECORD}"
     )

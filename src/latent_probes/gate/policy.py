@@ -8,14 +8,22 @@ from typing import Literal, TypeAlias
 from pydantic import BaseModel
 
 from latent_probes.errors import IncomparableError, ProbeError, did_you_mean
+from latent_probes.results.records import ProbeResult
 
 Direction: TypeAlias = Literal["higher", "lower", "steady", "ignored"]
 
-TOLERANCE = 0.02
+#: The largest change that passes by default: in a search of the user's photos, and in a probe of small trials.
+#: Weight noise of 1e-4 moves the scores of DINOv2-small on drawings by 0.03.
+SEARCH_TOLERANCE, TRIAL_TOLERANCE = 0.02, 0.05
+#: The same for the margin and the share. They move without changing any answer, so only a large move counts.
+DIAGNOSTIC_TOLERANCES = {"margin": 0.15, "share": 0.1}
 
 
 class Policy(BaseModel):
-    """In `tolerances` and `directions`, the key "" stands for every probe. A tolerance's may be PROBE:FIGURE."""
+    """In `tolerances` and `directions`, the key "" stands for every probe.
+
+    A tolerance's key may also be PROBE:FIGURE, or "margin" or "share" for that of every probe.
+    """
 
     tolerances: dict[str, float] = {}
     directions: dict[str, Direction] = {}
@@ -29,10 +37,26 @@ class Policy(BaseModel):
     #: The run's own encoder that the others are compared with, where there is no baseline.
     against: str | None = None
 
-    def tolerance(self, probe: str, *figures: str) -> float:
+    def given_tolerance(self, probe: str, *figures: str) -> float | None:
         """That of the first of the figures that has its own, or else the probe's."""
         keys = [*(f"{probe}:{figure}" for figure in figures), probe, ""]
-        return next((self.tolerances[key] for key in keys if key in self.tolerances), TOLERANCE)
+        return next((self.tolerances[key] for key in keys if key in self.tolerances), None)
+
+    def tolerance(self, result: ProbeResult, *figures: str) -> float:
+        """The same, or else the default for that kind of probe. The score also answers to the name "score"."""
+        names = [*figures, "score"] if result.figures[0].name in figures else figures
+        if (given := self.given_tolerance(result.probe, *names)) is not None:
+            return given
+        return result.tolerance or (SEARCH_TOLERANCE if result.gallery else TRIAL_TOLERANCE)
+
+    def named_tolerance(self, probe: str, diagnostic: str) -> float | None:
+        """The tolerance that the user gave the margin or the share by name."""
+        return self.tolerances.get(f"{probe}:{diagnostic}", self.tolerances.get(diagnostic))
+
+    def diagnostic_tolerance(self, probe: str, diagnostic: str) -> float:
+        """A tolerance for the whole probe can widen the default, but only a named one can narrow it."""
+        named = self.named_tolerance(probe, diagnostic)
+        return max(DIAGNOSTIC_TOLERANCES[diagnostic], self.given_tolerance(probe) or 0) if named is None else named
 
     def required_rate(self, probe: str, bar: float) -> float | None:
         rate = self.required.get(probe)
@@ -44,11 +68,11 @@ class Policy(BaseModel):
     @property
     def probes(self) -> list[str]:
         """Every probe that it names."""
-        budgeted = [key.rpartition(":")[0] or key for key in self.tolerances]
+        budgeted = [key.rpartition(":")[0] or key for key in self.tolerances if key not in DIAGNOSTIC_TOLERANCES]
         return list(dict.fromkeys([*self.required, *filter(None, [*budgeted, *self.directions, self.goal])]))
 
     def require_figures(self, probe: str, figures: Collection[str]) -> None:
-        known = list(dict.fromkeys([*figures, "score", "class", "subgroup", "margin", "share"]))
+        known = list(dict.fromkeys([*figures, "score", "class", "subgroup", *DIAGNOSTIC_TOLERANCES]))
         for key in self.tolerances:
             named, _, figure = key.rpartition(":")
             if named == probe and figure not in known:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from itertools import combinations
 
 from latent_probes.gate.compare import ALPHA
@@ -26,9 +26,10 @@ def _difference(pairing: Pairing, name: str, alpha: float) -> Difference:
     return difference(change.old, change.new, max(gap - change.interval[0], change.interval[1] - gap, least), 1)
 
 
-def _lead(pairing: Pairing, alpha: float) -> Lead | None:
+def _lead(pairing: Pairing, alpha: float, figures: int) -> Lead | None:
+    """By the first of so many figures that shows a difference."""
     first, second, score = pairing.old, pairing.new, None
-    for figure in pairing.figures[:2]:
+    for figure in pairing.figures[:figures] if pairing.units >= FEWEST_TRIALS else []:
         change = _difference(pairing, figure.name, alpha)
         score, rose = score or change, moved(change, SMALLEST_LEAD)
         way = rose if figure.direction == "higher" else -rose
@@ -48,12 +49,27 @@ def _lead(pairing: Pairing, alpha: float) -> Lead | None:
     return None
 
 
-def ranking(found: Findings) -> list[Lead]:
-    """The pairs that are shown to differ. Among equal encoders, at most 5% of runs name any."""
+def _pairings(found: Findings) -> list[Pairing]:
     rows: dict[str, list[ProbeResult]] = defaultdict(list)
     for result in found.ranked():
         rows[result.probe].append(result)
-    pairs = [(a, b) for probe in sorted(rows) for a, b in combinations(rows[probe], 2) if a.shares_photos_with(b)]
-    alpha = _SHARE_OF_ALPHA * ALPHA / max(len(pairs), 1)
-    pairings = [Pairing.of_shared(*pair) for pair in pairs]
-    return [lead for one in pairings if one.units >= FEWEST_TRIALS and (lead := _lead(one, alpha))]
+    pairs = [pair for probe in sorted(rows) for pair in combinations(rows[probe], 2)]
+    return [Pairing.of_shared(one, other) for one, other in pairs if one.shares_photos_with(other)]
+
+
+def _run_alpha(pairings: list[Pairing]) -> float:
+    return _SHARE_OF_ALPHA * ALPHA / max(len(pairings), 1)
+
+
+def ranking(found: Findings) -> list[Lead]:
+    """The pairs that are shown to differ. Among equal encoders, at most 5% of runs name any."""
+    pairings = _pairings(found)
+    return [lead for one in pairings if (lead := _lead(one, _run_alpha(pairings), figures=2))]
+
+
+def probe_leads(found: Findings) -> list[Lead]:
+    """The further pairs whose scores differ when their probe is taken alone, with a 5% chance of its own."""
+    pairings = _pairings(found)
+    pairs_of = Counter(one.new.probe for one in pairings)
+    unranked = [one for one in pairings if not _lead(one, _run_alpha(pairings), figures=2)]
+    return [lead for one in unranked if (lead := _lead(one, ALPHA / pairs_of[one.new.probe], figures=1))]

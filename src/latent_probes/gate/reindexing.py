@@ -2,42 +2,42 @@
 
 from __future__ import annotations
 
-from latent_probes.gate.drift import SAME_INDEX, anchor_cosine, same_weights
-from latent_probes.gate.policy import TOLERANCE
+from latent_probes.gate.drift import SAME_INDEX, same_weights
+from latent_probes.gate.policy import SEARCH_TOLERANCE
 from latent_probes.results.model import Reindexing, Results
+from latent_probes.results.phrases import span
 from latent_probes.results.records import Drift, ProbeResult
 
-
-def _by_anchors(name: str, against: str, cosine: float | None, needed: bool) -> Reindexing:
-    agree = (
-        "are of another size"
-        if cosine is None
-        else f"agree with the old ones to a cosine of {'only ' * needed}{cosine:.3f} on a fixed test image"
-    )
-    return Reindexing(encoder=name, against=against, needed=needed, reason=f"the new vectors {agree}")
+#: Between this cosine and `SAME_INDEX`, the anchors cannot tell whether an index of the old vectors will do.
+_OTHER_SPACE = 0.9
 
 
 def _by_drift(drift: Drift) -> Reindexing:
-    needed = drift.cosine is None or drift.cosine < SAME_INDEX or drift.fails
-    return _by_anchors(drift.encoder, drift.against, drift.cosine, needed)
+    if drift.cosine is None:
+        reason = "the new vectors are of another size"
+        return Reindexing(encoder=drift.encoder, against=drift.against, needed=True, reason=reason)
+    needed = True if drift.fails or drift.cosine < _OTHER_SPACE else False if drift.cosine >= SAME_INDEX else None
+    cosine = f"{'only ' if needed else ''}{drift.cosine:.3f}"
+    reason = f"the new vectors agree with the old ones to a cosine of {cosine} on a fixed test image"
+    return Reindexing(encoder=drift.encoder, against=drift.against, needed=needed, reason=reason)
 
 
-def _by_photos(results: Results, visit: ProbeResult, index: str) -> Reindexing:
-    """Photos that neither show a loss nor exclude one leave the answer to the anchors."""
-    losses = [(figure, figure.loss) for figure in visit.figures if figure.loss]
-    for figure, loss in losses:
-        if loss.interval[0] > 0:
-            reason = (
-                f"its {figure.label} is {figure.value:.2f} in the index of {index}, and {loss.before:.2f} in its own"
-            )
-            return Reindexing(encoder=visit.encoder, against=index, needed=True, reason=reason)
-    if all(loss.interval[1] <= TOLERANCE for _, loss in losses):
-        reason = f"your photos show that it loses at most {TOLERANCE} in the index of {index}"
-        return Reindexing(encoder=visit.encoder, against=index, needed=False, reason=reason)
-    cosine = (
-        anchor_cosine(results.encoders[index], results.encoders[visit.encoder]) if index in results.encoders else None
-    )
-    return _by_anchors(visit.encoder, index, cosine, cosine is None or cosine < SAME_INDEX)
+def _by_photos(result: ProbeResult, index: str) -> Reindexing:
+    """`result` searched the index of that column. A loss counts as it does in the gate."""
+    losses = [(figure, figure.loss) for figure in result.figures if figure.loss]
+    answer = Reindexing(encoder=result.encoder, against=index, needed=False, reason="", searched=True)
+    if past := [(figure, loss) for figure, loss in losses if loss.value > SEARCH_TOLERANCE]:
+        figure, loss = max(past, key=lambda pair: pair[1].interval[0])
+        answer.needed = True if loss.interval[0] > 0 else None
+        answer.reason = (
+            f"its {figure.label} is {figure.value:.2f} in the index of {index}, and {loss.before:.2f} in its own"
+        )
+    else:
+        figure, loss = max(losses, key=lambda pair: pair[1].value)
+        answer.reason = (
+            f"your photos lose {loss.value:.2f} of {figure.label} ({span(loss.interval)}) in the index of {index}"
+        )
+    return answer
 
 
 def _is_one_index(results: Results, drift: Drift, index: str) -> bool:
@@ -54,15 +54,15 @@ def reindexing(results: Results) -> list[Reindexing]:
     for name, info in results.encoders.items():
         drift = next((drift for drift in results.drift if drift.encoder == name), None)
         visits = [r for r in results.results if r.encoder == name and r.gallery and r.figures[0].loss]
-        found = [_by_photos(results, r, index) for r in visits if r.gallery and (index := r.gallery.indexed_by)]
+        found = [_by_photos(r, index) for r in visits if r.gallery and (index := r.gallery.indexed_by)]
         if drift and (drift.fails or not any(_is_one_index(results, drift, one.against) for one in found)):
             found.append(_by_drift(drift))
         if fault := results.faults().get(name):  # a new index would bake the fault in
             reason = f"the vectors match when {fault.when}, so that is what to fix"
             found = [Reindexing(encoder=name, against=fault.against, needed=False, reason=reason)]
         if found and not info.stand_in:
-            answer = max(found, key=lambda one: one.needed)
+            answer = max(found, key=lambda one: [False, None, True].index(one.needed))
             answers += [] if info.control or info.block else [answer]
             if drift:
-                drift.reindex = answer.needed
+                drift.reindex = answer.needed is True
     return answers

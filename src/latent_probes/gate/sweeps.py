@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from latent_probes.gate.compare import compare
 from latent_probes.gate.moves import ROUNDING, moved
+from latent_probes.gate.policy import Policy
 from latent_probes.gate.ranking import TIED_SCORES
 from latent_probes.gate.references import steps_of
 from latent_probes.results.model import Gain, Results, Sweep
-from latent_probes.results.records import Comparison, FigureChange
+from latent_probes.results.records import Comparison, FigureChange, Findings
 
 
 def _failing(results: Results) -> set[str]:
@@ -25,8 +27,16 @@ def _deciding(comparison: Comparison) -> list[FigureChange]:
     return [change for change in comparison.figures if change.kind == "figure"][:2]
 
 
+def _as_best_of(results: Results, comparison: Comparison, steps: int) -> Comparison:
+    """The comparison with intervals that hold for all the steps at once, and so for the one that is picked."""
+    old = (results.baseline if results.run.has_baseline else results) or Findings()
+    before, after = old.get(comparison.probe, comparison.against), results.get(comparison.probe, comparison.encoder)
+    if not (before and after and results.run.policy):  # releases before 0.3 stored such intervals, and no policy
+        return comparison
+    return compare(before, after, Policy.model_validate(results.run.policy), looks=steps)
+
+
 def _gain(comparison: Comparison) -> Gain | None:
-    """The gate's intervals hold for all cells at once, so they stay valid for the step that is picked."""
     figures = _deciding(comparison)
     for change in figures:
         if moved(change, ROUNDING):
@@ -42,7 +52,9 @@ def _sweep(results: Results, name: str, failing: set[str]) -> Sweep:
     probes = dict.fromkeys(result.probe for result in results.results if result.encoder in steps)
     passing = [step for step in steps if step not in failing and results.complete]
     rivals = {result.encoder for result in results.ranked() if result.probe == goal}.intersection(passing)
-    better = [c for c in results.comparison if c.probe == goal and c.encoder in rivals and _gain(c)]
+    on_goal = [c for c in results.comparison if c.probe == goal and c.encoder in steps]
+    candidates = [_as_best_of(results, c, len(on_goal)) for c in on_goal if c.encoder in rivals]
+    better = [c for c in candidates if _gain(c)]
     better.sort(key=lambda c: ([round(change.harm, 6) for change in _deciding(c)], steps.index(c.encoder)))
     best = better[0] if better else None
     beaten = {lead.worse for lead in results.ranking if best and (lead.probe, lead.better) == (goal, best.encoder)}

@@ -8,12 +8,19 @@ from latent_probes.encoders.base import CUSTOM
 from latent_probes.errors import listed
 from latent_probes.gate.compressing import compression
 from latent_probes.gate.drift import SAME_INDEX
-from latent_probes.gate.ranking import ranking
+from latent_probes.gate.ranking import probe_leads, ranking
 from latent_probes.gate.reindexing import reindexing
 from latent_probes.gate.sweeps import sweeps
 from latent_probes.results.merge import put_in_order
 from latent_probes.results.model import GateVerdict, Results
-from latent_probes.results.phrases import NOTHING_MEASURED, comparison_line, fault_line, new_photos_line, span
+from latent_probes.results.phrases import (
+    NOTHING_MEASURED,
+    comparison_line,
+    fault_line,
+    new_photos_line,
+    span,
+    verdict_line,
+)
 from latent_probes.results.records import Findings
 
 
@@ -42,7 +49,9 @@ def row_reasons(found: Findings) -> list[str]:
     reasons += _once_each(found, [(c.probe, c.encoder, f": {comparison_line(c)}") for c in failing])
     reasons += [f"{found.label(d.encoder)} has drifted from {d.against}: {d.reason}" for d in found.drift if d.fails]
     reasons += [
-        f"{r.probe} of {found.label(r.encoder)} is required to be above {r.required:g}, and scores {r.score:.2f} "
+        f"{r.probe} of {found.label(r.encoder)} is required to pass, and its verdict is {verdict_line(r)}"
+        if r.must_pass_by_loss
+        else f"{r.probe} of {found.label(r.encoder)} is required to be above {r.required:g}, and scores {r.score:.2f} "
         f"(95% interval {span(r.interval)}, {len(r.trials)} trials)"
         for r in found.results
         if r.falls_short
@@ -120,10 +129,19 @@ def _not_set_against(results: Results, against: str, uncompared: list[tuple[str,
 
 def _new_photos(results: Results) -> list[str]:
     return [
-        f"The gate ran {listed(probes, 4)} on the baseline's photos: {new_photos_line(count)}. To gate on all, run the "
-        "baseline's checkpoint without the baseline and accept that, or gate with --probe-against."
+        f"The gate ran {listed(probes, 4)} on the baseline's photos: {new_photos_line(count)}. To gate on all, record "
+        "the baseline's checkpoint again with --probe-save-baseline."
         for count, probes in results.new_photos().items()
     ]
+
+
+def _too_few_to_gate_on(results: Results) -> list[str]:
+    """`--probe-trials auto` stops once the verdict is settled, which says nothing of what a gate needs."""
+    olds = results.baseline.results if results.baseline else []
+    compared = {(comparison.probe, comparison.against) for comparison in results.comparison}
+    counts = [len(old.trials) for old in olds if old.sequential and (old.probe, old.encoder) in compared]
+    remedy = "To catch a fall of 0.1, record it with --probe-save-baseline."
+    return [f"The baseline has as few as {min(counts)} trials, which show only large falls. {remedy}"] if counts else []
 
 
 def _undiagnosed(results: Results) -> list[str]:
@@ -163,7 +181,7 @@ def _notes(results: Results) -> list[str]:
     if results.run.has_baseline and new:
         notes.append(f"Not in the baseline, so not gated: {_cells(results, new)}.")
     notes += _not_set_against(results, results.run.against, new) if results.run.against else []
-    notes += _new_photos(results) + _undiagnosed(results)
+    notes += _too_few_to_gate_on(results) + _new_photos(results) + _undiagnosed(results)
     if results.run.has_baseline and not _planned(results):
         notes.append("No probe was selected, so the baseline was not applied.")
     return notes
@@ -176,6 +194,7 @@ def conclude(results: Results) -> Results:
     required = any(r.required is not None for r in results.results) or any(gap.required for gap in results.gaps)
     gated = required or bool(results.comparison) or _is_set_against(results)
     results.gate = GateVerdict(passed=not reasons, reasons=reasons, gated=gated, notes=_notes(results))
-    results.ranking, results.reindexing = ranking(results), reindexing(results)
+    results.ranking, results.probe_leads = ranking(results), probe_leads(results)
+    results.reindexing = reindexing(results)
     results.sweeps, results.compression = sweeps(results), compression(results)
     return results

@@ -24,6 +24,8 @@ class Reference:
     name: str
     conditions: str
     values: Array
+    #: If given, the verdict is on the loss, which must be shown to be under this, and not on the figure's own bar.
+    allowed_loss: float | None = None
 
 
 @dataclass

@@ -37,6 +37,8 @@ class Confinement(Measure):
     """Is the background's heat under half of the interior's, when each row's object changes colour?"""
 
     needs_patches = True
+    #: Its answers lie so near their boundary that weight noise of 1e-4 moves DINOv2-small's score by 0.13.
+    tolerance = 0.2
 
     def score(self, encoder: Encoder, trial: Grid, images: Images) -> Scored:
         patches, rows = encoder.patches(images), []

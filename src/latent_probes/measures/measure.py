@@ -48,6 +48,8 @@ class Measure(ABC):
 
     #: What the score's whole interval must clear to pass.
     bar: ClassVar[float] = BAR
+    #: The change that the gate lets pass by default, for a measure that harmless changes move more than usual.
+    tolerance: ClassVar[float | None] = None
     #: The names of its figures, where they are known beforehand, so that a misspelt tolerance is refused at once.
     figure_names: ClassVar[tuple[str, ...] | None] = None
     #: Whether it reads patches, so that they must be kept from the forward pass.

@@ -11,11 +11,12 @@ import numpy as np
 
 from latent_probes.encoders.base import Encoder, Images
 from latent_probes.encoders.stand_in import StandIn
-from latent_probes.errors import DataError, NotApplicableError, ProbeError
+from latent_probes.errors import DataError, IncomparableError, NotApplicableError, ProbeError
 from latent_probes.measures.figure import Figure
 from latent_probes.measures.gallery_vectors import GalleryVectors, Vectors
 from latent_probes.measures.measure import Measure, Scored
 from latent_probes.numerics.distances import Array
+from latent_probes.numerics.rankings import Ranking
 from latent_probes.numerics.ranks import Retrieved, places_of_right, retrieve
 from latent_probes.numerics.rates import Units
 from latent_probes.numerics.whitening import Lesson
@@ -56,7 +57,22 @@ class Searcher:
             targets=[gallery.photos[index] for index in found.target],
             rivals=[gallery.photos[index] for index in found.rival],
             roles=("nearest match", "nearest of another class") if gallery.labelled else ("original", "nearest other"),
+            rankings=found.rankings,
         )
+
+
+@dataclass(frozen=True)
+class RecordedSearcher(Searcher):
+    """The baseline's model on the photos that remain of its gallery. It has that model's rankings, but no vectors."""
+
+    rankings: Sequence[Ranking]
+
+    @property
+    def vectors(self) -> Vectors:
+        raise IncomparableError("A baseline holds no vectors.")
+
+    def places(self) -> Iterator[Array]:
+        return (ranking.places(len(self.gallery.key.right(query))) for query, ranking in enumerate(self.rankings))
 
 
 @dataclass(frozen=True)
@@ -70,6 +86,8 @@ class Contests:
     targets: Sequence[Entry | str]
     rivals: Sequence[Entry | str]
     roles: tuple[str, str]
+    #: What a baseline stores, to be scored again if photos are lost. Without them, those of the plain search.
+    rankings: Sequence[Ranking] = ()
 
 
 @dataclass(frozen=True)
@@ -137,6 +155,10 @@ class GalleryMeasure(Measure):
     @abstractmethod
     def answer(self, searcher: Searcher) -> Answers:
         """Search with one encoder, and return figures that each have a value for every query."""
+
+    def rescore(self, searcher: RecordedSearcher) -> Sequence[Figure]:
+        """The baseline's figures on the photos that remain. This default serves a measure that reads only `places`."""
+        return self.answer(searcher).figures
 
     def score(self, encoder: Encoder, trial: Any, images: Images) -> Scored:
         raise ProbeError(f"{type(self).__name__} searches a whole gallery. Give its probe trial=FromGallery().")

@@ -13,8 +13,6 @@ from latent_probes.numerics.distances import Array
 
 #: No difference of two rates or margins is larger.
 WIDEST = 2.0
-_MOST_UNITS = 5000
-_Z80 = NormalDist().inv_cdf(0.8)
 
 
 def _student(freedom: Array | float, alpha: float) -> Array:
@@ -79,14 +77,6 @@ class Paired:
         most = (old**2 + new**2).sum() / 4
         variance = min(seen, most) * self.inflation * len(self.old) / self.units
         return NormalDist().inv_cdf(1 - alpha / 2) * math.sqrt(variance)
-
-    def units_to_narrow(self, alpha: float, room: float) -> int | None:
-        """The units at which `reach` would likely be less than `room`. None if thousands, or unknown."""
-        sizes = np.arange(len(self.old) + 1, _MOST_UNITS)
-        if len(self.old) < 2:
-            return None
-        reaches = (_student(sizes - 1, alpha) + _Z80) * self._error() * np.sqrt(len(self.old) / sizes)
-        return int(sizes[reaches < room][0]) if (reaches < room).any() else None
 
 
 def unpaired_reach(means: tuple[float, float], weights: Array, inflation: float, alpha: float) -> float:

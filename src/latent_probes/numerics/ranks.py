@@ -11,6 +11,7 @@ from typing import TypeVar
 import numpy as np
 
 from latent_probes.numerics.distances import Array, euclidean, margin
+from latent_probes.numerics.rankings import DEPTH, Ranking
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -82,6 +83,7 @@ class Retrieved:
     #: The target's place in the order, from 1. A wrong answer that ties with it comes first.
     rank: Array
     average_precision: Array
+    rankings: list[Ranking]
 
     @property
     def nearest(self) -> Array:
@@ -123,16 +125,23 @@ def _ranks(cosines: Array, right: Array, of_right: Array) -> Array:
     return len(cosines) - np.flatnonzero((bits & 1).astype(bool))[::-1]
 
 
-def retrieve(queries: Array, gallery: Array, key: AnswerKey) -> Retrieved:
-    """The vectors are unit, and every query has a right and a wrong answer."""
-    found = []
+def _highest(cosines: Array, count: int) -> Array:
+    """The indices of up to `count` finite cosines, the highest first."""
+    top = np.argpartition(cosines, -count)[-count:] if count < len(cosines) else np.arange(len(cosines))
+    top = top[np.isfinite(cosines[top])]
+    return top[np.lexsort((top, -cosines[top]))]
+
+
+def retrieve(queries: Array, gallery: Array, key: AnswerKey, depth: int = DEPTH) -> Retrieved:
+    """The vectors are unit, and every query has a right and a wrong answer. `depth` is that of the rankings."""
+    found, rankings = [], []
     for index, cosines in enumerate(cosine_rows(queries, gallery)):
         right = key.right(index)
         of_right = cosines[right]
         cosines[right] = cosines[key.own_group(index)] = -np.inf
         target, to_target = nearest(queries[index], gallery, right[near_the_top(of_right)])
         rival, to_rival = nearest(queries[index], gallery, near_the_top(cosines))
-        lead = margin(to_target, to_rival)
+        lead, rivals = margin(to_target, to_rival), _highest(cosines, depth)
 
         ranks = _ranks(cosines, right, of_right - np.float32(_ROUNDING))  # so that a wrong answer wins a tie
         places = np.arange(1, len(right) + 1)
@@ -141,7 +150,9 @@ def retrieve(queries: Array, gallery: Array, key: AnswerKey) -> Retrieved:
         else:
             ranks = np.maximum(ranks, places + 1)
         found.append((lead, target, rival, ranks[0], np.mean(places / ranks)))
-    return Retrieved(*map(np.array, zip(*found, strict=True)))
+        rankings.append(Ranking.of(right[_highest(of_right, depth)], rivals, ranks, depth))
+    margins, targets, nearest_rivals, first_ranks, precisions = map(np.array, zip(*found, strict=True))
+    return Retrieved(margins, targets, nearest_rivals, first_ranks, precisions, rankings)
 
 
 def places_of_right(queries: Array, gallery: Array, key: AnswerKey) -> Iterator[Array]:

@@ -75,14 +75,11 @@ def neighbourhoods(queries: Array, gallery: Array, confounder: Confounder, k: in
             target, to_target = nearest(queries[query], gallery, near_the_top(np.where(one, cosines, -np.inf)))
             rival, to_rival = nearest(queries[query], gallery, near_the_top(np.where(other, cosines, -np.inf)))
             contests.append((target, rival, margin(to_target, to_rival)))
-            first_telling.append(np.count_nonzero(cosines >= cosines[one | other].max()))
+            first_telling.append(int(np.count_nonzero(cosines >= cosines[one | other].max())))
         else:
             contests.append((-1, -1, np.nan))
     if k is None:
-        # With more neighbours than its class has, even a perfect encoder would be given some that are against.
-        class_sizes = [confounder.key.counts(query)[0] for query in range(len(queries))]
-        usual = min(USUAL_NEIGHBOURS, int(np.quantile(class_sizes, 0.1, method="lower")))
-        k = max(usual, int(np.quantile(first_telling, 0.5, method="lower")))
+        k = _neighbour_count(confounder, first_telling)
 
     counts = []
     for cosines, (one, other) in _rows(queries, gallery, confounder):
@@ -91,6 +88,24 @@ def neighbourhoods(queries: Array, gallery: Array, confounder: Confounder, k: in
         near = near[np.lexsort((~other[near], one[near], -cosines[near]))[:k]]  # in a tie, those against go first
         counts.append((np.count_nonzero(one[near]), np.count_nonzero(other[near])))
     return Neighbourhoods(k, *map(np.array, zip(*counts, strict=True)), *map(np.array, zip(*contests, strict=True)))
+
+
+def counts_in_orders(orders: Sequence[Array], confounder: Confounder) -> tuple[Array, Array]:
+    """Each query's neighbours for and against, from the start of its order of the gallery instead of its vectors."""
+    sides, first_telling = [], []
+    for order, (one, other) in zip(orders, confounder.sides(), strict=True):
+        sides.append((one[order], other[order]))
+        if one.any() and other.any():
+            first_telling.append(int(np.append(one[order] | other[order], True).argmax()) + 1)
+    k = _neighbour_count(confounder, first_telling)
+    return np.array([one[:k].sum() for one, _ in sides]), np.array([other[:k].sum() for _, other in sides])
+
+
+def _neighbour_count(confounder: Confounder, first_telling: Sequence[int]) -> int:
+    # With more neighbours than its class has, even a perfect encoder would be given some that are against.
+    class_sizes = [confounder.key.counts(query)[0] for query in range(len(confounder.query_values))]
+    usual = min(USUAL_NEIGHBOURS, int(np.quantile(class_sizes, 0.1, method="lower")))
+    return max(usual, int(np.quantile(first_telling, 0.5, method="lower")))
 
 
 def _rows(queries: Array, gallery: Array, confounder: Confounder) -> Iterator[tuple[Array, tuple[Array, Array]]]:

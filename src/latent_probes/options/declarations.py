@@ -74,12 +74,13 @@ class RunOptions:
         "`int8` or `binary`", _compression, many="commas")]
     trials: Annotated[Any, Option(
         "N", "Trials for each drawn probe, or `auto`: 12, then more until the verdict is settled",
-        _trials, "auto", "The baseline's, else `auto`")]
+        _trials, "auto", "The baseline's; 128 in any other gate, or to save a baseline; else `auto`")]
     max_trials: Annotated[int, Option(
         "N", "Where `auto` gives up", whole(FIRST_TRIALS, MOST_TRIALS), 96, "The baseline's, else 96")]
     seed: Annotated[int, Option("N", "The sample's seed", whole(0), 0, "The baseline's, else 0")]
     search: Annotated[int, Option(
-        "N", "Distinct images that each search may try; 0 turns it off", whole(0, MOST_SEARCH_IMAGES), 40)]
+        "N", "Distinct images that each search for a counterexample may try; 0 turns it off. A gate searches only "
+        "where a probe got worse", whole(0, MOST_SEARCH_IMAGES), 40)]
     device: Annotated[str, Option(
         "DEVICE", "`auto`, `cpu`, `cuda`, `cuda:N` or `mps`", default="auto", otherwise="CUDA, else MPS, else CPU")]
     dtype: Annotated[str, Option(
@@ -120,9 +121,11 @@ class RunOptions:
     skip: Annotated[list[str], Option("PROBE", "Switch off a probe on your photos or pairs", str.strip, many="adding")]
     photo_trials: Annotated[int, Option(
         "N", "Trials for `photos.by_class`, a twin, `texture.cue_conflict`, and a pair's `transfer` and `invariance`",
-        whole(1, MOST_TRIALS), 24, "The baseline's, else 24")]
+        whole(1, MOST_TRIALS), 24, "The baseline's; 128 in any other gate, or to save a baseline; else 24")]
     show_photos: Annotated[bool, Option("", "Put your pixels and file names in the report", switch, False)]
     baseline: Annotated[Any, Option("FILE", "Fail on any regression against these results", path, keyword=False)]
+    save_baseline: Annotated[Path | None, Option(
+        "FILE", "Run enough trials to gate on, and [accept](gate.md#baselines) the results into FILE", path)]
 
 
 class GateOptions:
@@ -134,8 +137,9 @@ class GateOptions:
         "PROBE[=RATE]", "Fail unless the probe's interval is above RATE",
         _requirement, otherwise="The probe's own bar", many="adding", gather=dict)]
     tolerance: Annotated[dict[str, float], Option(
-        "[PROBE[:FIGURE]=]X", "The largest change that still passes, for every probe, one probe or one of its figures",
-        keyed(fraction), otherwise="0.02", many="adding", gather=dict)]
+        "[PROBE[:FIGURE]=]X", "The largest change that still passes: for every probe, one probe or one of its "
+        "figures. `margin=X` and `share=X` hold for every probe",
+        keyed(fraction), otherwise="[By the kind of figure](gate.md#tolerances)", many="adding", gather=dict)]
     direction: Annotated[dict[str, str], Option(
         "[PROBE=]WAY", "The way that you want it to go: `higher`, `lower`, `steady` or `ignored`",
         keyed(one_of("higher", "lower", "steady", "ignored")), otherwise="`higher`", many="adding", gather=dict)]

@@ -6,13 +6,14 @@ from pathlib import Path
 
 from pydantic import BaseModel, InstanceOf
 
+from latent_probes.common.limits import GATE_TRIALS
 from latent_probes.encoders.cache import DEFAULT_LIMIT, Cache, default_folder
 from latent_probes.errors import ProbeError, did_you_mean, listed
 from latent_probes.gate.policy import Policy
 from latent_probes.options.columns import Column, columns_from
 from latent_probes.options.declarations import FIRST_TRIALS, MARKERS, OPTIONS, GateOptions, RunOptions, flag
 from latent_probes.options.given import RawOptions
-from latent_probes.results.baseline import counterpart, read_baseline, require_same_sample
+from latent_probes.results.baseline import counterpart, read_baseline, read_existing, require_same_sample
 from latent_probes.results.model import Results
 from latent_probes.results.records import Block, Compressed
 from latent_probes.stimuli.changes import Change, parse_changes
@@ -69,9 +70,18 @@ class Settings(RunOptions, BaseModel):
         return counterpart(self.baseline, name, self.blocks.get(name)) if self.baseline and gated else None
 
     @property
+    def is_gated(self) -> bool:
+        """Whether the run is compared with a baseline or within itself, or is to be a baseline."""
+        return bool(self.baseline or self.save_baseline) or _compares_columns(self.columns, self.policy)
+
+    @property
     def checkpoints(self) -> list[str]:
         """The whole models that the user named, in the order given."""
         return [c.name for c in self.columns if not c.optional and not self.rests_on(c.name) and c.spec != "var"]
+
+
+def _compares_columns(columns: list[Column], policy: Policy) -> bool:
+    return policy.against is not None or any(column.sweep for column in columns)
 
 
 def policy_from(given: RawOptions) -> Policy:
@@ -123,12 +133,20 @@ def _as_in(baseline: Results) -> dict[str, object]:
 
 
 def settings_from(given: RawOptions, columns: list[Column] | None = None, baseline: Results | None = None) -> Settings:
-    if baseline_file := given.value("baseline"):
+    records_anew = "save_baseline" in given.flags and "baseline" not in given.flags  # the ini file's is set aside
+    if baseline_file := None if records_anew else given.value("baseline"):
         baseline = read_baseline(baseline_file)
-    earlier = _as_in(baseline) if baseline else {}
+    columns, policy = columns or columns_from(given.value("model"), given.root("model")), policy_from(given)
+    save_to = given.value("save_baseline")
+    saved = read_existing(save_to) if save_to else None
+    earlier: dict[str, object] = {"seed": saved.run.seed} if saved else {}
+    if baseline:
+        earlier = _as_in(baseline)
+    elif save_to or _compares_columns(columns, policy):
+        earlier |= {"trials": None if "max_trials" in given.flags else GATE_TRIALS, "photo_trials": GATE_TRIALS}
     values = {name: given.value(name, earlier.get(name)) for name in RunOptions.__annotations__}
     values |= {
-        "columns": columns or columns_from(values["model"], given.root("model")),
+        "columns": columns,
         "layers": _layers(values["layers"]),
         "auto": values["trials"] == "auto",
         "trials": FIRST_TRIALS if values["trials"] == "auto" else values["trials"],
@@ -138,15 +156,19 @@ def settings_from(given: RawOptions, columns: list[Column] | None = None, baseli
         "pairs": _pairs(given),
         "baseline": baseline,
         "baseline_file": baseline_file,
-        "policy": policy_from(given),
+        "policy": policy,
         "flagged": [name for name in OPTIONS if name in given.flags],
         "counted": [name for name in ("trials", "photo_trials") if given.value(name, "auto") != "auto"],
     }
     _check_together(settings := Settings(**values))
+    if saved:
+        require_same_sample(saved.run, settings.seed, SAMPLER_VERSION)
     return settings
 
 
 def _check_together(settings: Settings) -> None:
+    if settings.save_baseline and settings.save_baseline.resolve() == (settings.report / "results.json").resolve():
+        raise ProbeError(f"{settings.save_baseline} is the run's own results.json. Save the baseline to another file.")
     if "max_trials" in settings.flagged and "trials" in settings.counted:
         raise ProbeError(f"{flag('max_trials')} caps {flag('trials')} auto, but a number is set. Give one of the two.")
     if isinstance(settings.photos, Path) and not settings.photos.exists():

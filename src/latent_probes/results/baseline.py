@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from latent_probes.errors import IncomparableError, ProbeError, did_you_mean, li
 from latent_probes.results.history import accepted_range, got_worse
 from latent_probes.results.model import Results, RunInfo
 from latent_probes.results.records import Block
-from latent_probes.results.storage import read_file
+from latent_probes.results.storage import read_file, write_results
 
 
 def require_whole(results: Results, where: object) -> Results:
@@ -28,6 +29,14 @@ def require_whole(results: Results, where: object) -> Results:
 
 def read_baseline(path: Path) -> Results:
     return require_whole(read_file(path), f"The baseline {path}")
+
+
+def read_existing(path: Path) -> Results | None:
+    """The baseline that results are about to be accepted into, if the file is there."""
+    try:
+        return read_file(path) if path.exists() else None
+    except ProbeError as error:
+        raise ProbeError(f"{error} To overwrite it, delete it first or give accept --replace.") from error
 
 
 def require_same_sample(old: RunInfo, seed: int, sampler: int) -> None:
@@ -68,11 +77,11 @@ def counterpart(baseline: Results, name: str, block: Block | None = None) -> str
 def _slim(results: Results, only: Sequence[str]) -> Results:
     """Without pictures, or anything else that would change from one run of the same weights to the next."""
     no_evidence: dict[str, object] = {"example": None, "counterexample": None, "misses": [], "required": None}
-    no_evidence |= {"new_photos": 0, "fix": None}
+    no_evidence |= {"new_photos": 0, "lost_photos": None, "rescored_baseline": None, "fix": None}
     no_counts = {"forward_passes": 0, "cache_hits": 0, "sweep": None}
     encoders = {name: info for name, info in results.encoders.items() if not info.compressed}  # those are never gated
     of_one_run = {"started", "probe_tests", "deselected", "jobs", "has_baseline", "goal", "notes"}
-    of_one_run |= {"encoders_left_out", "encoders_missing", "against", "policy"}
+    of_one_run |= {"encoders_left_out", "encoders_missing", "against", "policy", "saves_baseline"}
     return Results(
         schema=results.schema_version,
         complete=True,
@@ -92,6 +101,7 @@ def for_the_record(baseline: Results) -> Results:
     copy = _slim(baseline, ())
     for result in copy.results:
         result.trials = [trial.model_copy(update={"label": ""}) for trial in result.trials]
+        result.rankings = []  # only a run reads them
     return copy
 
 
@@ -164,3 +174,28 @@ def accept(results: Results, old: Results | None, only: Sequence[str] = (), *, a
     if not kept:
         old.run = new.run
     return Accepted(old, notes)
+
+
+def save_baseline(
+    results: Results, path: Path, only: Sequence[str] = (), *, add: bool = False, replace: bool = False
+) -> list[str]:
+    """Accept the results into the file, and return what to tell the user."""
+    old = None if replace else read_existing(path)
+    accepted = accept(results, old, only, add=add)
+    if replace and path.exists():
+        with suppress(ProbeError):  # a damaged baseline has nothing to tell
+            accepted.notes.extend(got_worse(read_file(path), accepted.baseline))
+    write_results(accepted.baseline, path)
+    taken = {r.probe for r in results.results if not only or r.probe in only}
+    lines = [f"{'Updated' if old else 'Wrote'} {path}: {listed(sorted(taken), 24)}.", *accepted.notes]
+    others = [name for name in accepted.baseline.encoders if name not in results.encoders]
+    if kept := sorted({result.probe for result in accepted.baseline.results} - taken) + others:
+        lines.append(f"Kept as they were: {listed(kept, 24)}.")
+    return lines
+
+
+def save_if_passed(results: Results, path: Path) -> list[str]:
+    """For `--probe-save-baseline`. A run that fails must not become what later runs are held to."""
+    if not results.passed:
+        return [f"{path} was not written, since the run fails."]
+    return save_baseline(require_whole(results, "The run"), path)

@@ -76,6 +76,7 @@ class Cell:
                 change
                 for change in self.comparison.figures
                 if change.ruling in ("regressed", "undecided", "small loss")
+                or (change.ruling == "possible loss" and change.kind == "figure")
             ]
             lines += [f"{change.part or change.label} {old_and_new(change.old, change.new)}" for change in telling[:1]]
         if self.comparison and self.comparison.change == "shifted" and (share := self.comparison.share):

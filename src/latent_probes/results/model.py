@@ -87,6 +87,8 @@ class RunInfo(Record):
     encoders_missing: list[str] = []
     #: Whether a baseline was applied.
     has_baseline: bool = False
+    #: Whether the results were to be saved as one.
+    saves_baseline: bool = False
     #: The column of the run that the others were gated against.
     against: str | None = None
     #: The gate's settings, so that merged jobs can be judged again as one. None before release 0.3.
@@ -144,8 +146,11 @@ class Reindexing(Record):
 
     encoder: str
     against: str
-    needed: bool
+    #: None where the run cannot tell.
+    needed: bool | None
     reason: str
+    #: Whether the user's photos were searched to tell.
+    searched: bool = False
 
 
 class Shift(Record):
@@ -182,6 +187,8 @@ class Results(Findings):
     run: RunInfo
     gate: GateVerdict | None = None
     ranking: list[Lead] = []
+    #: The further pairs that differ on one probe taken alone, with no allowance for the number of probes.
+    probe_leads: list[Lead] = []
     sweeps: list[Sweep] = []
     reindexing: list[Reindexing] = []
     compression: list[Compression] = []

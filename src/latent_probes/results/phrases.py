@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from latent_probes.results.readings import LostPhotos
 from latent_probes.results.records import Comparison, Difference, FigureChange, Findings, Parity, ProbeResult
 
 NOTHING_MEASURED = "Nothing was measured."
@@ -13,6 +14,8 @@ def span(interval: tuple[float, float], form: str = ".2f") -> str:
 
 def verdict_line(result: ProbeResult) -> str:
     line = f"{result.verdict}: {result.score:.2f} (95% interval {span(result.interval)}, {len(result.trials)} trials)"
+    if (loss := result.figures[0].loss) and loss.allowed is not None:
+        return f"{line}; it loses {loss.value:.2f} ({span(loss.interval)}), and under {loss.allowed:.2f} passes"
     if result.verdict != "inconclusive":
         return line
     if result.trials_to_settle is None:
@@ -39,6 +42,12 @@ def move_line(change: FigureChange) -> str:
 
 def new_photos_line(count: int) -> str:
     return "1 photo is new" if count == 1 else f"{count:,} photos are new"
+
+
+def lost_photos_line(lost: LostPhotos) -> str:
+    verb, more = "is" if lost.count == 1 else "are", " and more" if lost.count > len(lost.places) else ""
+    places = f": {', '.join(lost.places)}{more}"
+    return f"{lost.count:,} of the baseline's {lost.of:,} photos {verb} missing, edited or relabelled{places}"
 
 
 def more_trials(result: ProbeResult, count: int | None = None) -> str:

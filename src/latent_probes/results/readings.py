@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Annotated, Any, Literal, TypeAlias
 
-from pydantic import BaseModel, ConfigDict, Field, SerializerFunctionWrapHandler, model_serializer
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, SerializerFunctionWrapHandler, model_serializer
 
 from latent_probes.common.limits import MOST_TRIALS
 
@@ -47,6 +47,8 @@ class Loss(Record):
     before: Share
     value: float
     interval: tuple[float, float]
+    #: Where the verdict is on the loss, what its whole interval must be under to pass.
+    allowed: float | None = None
 
 
 class Reading(Record):
@@ -73,3 +75,30 @@ class PhotoSet(Record):
     photos: dict[str, str] = {}
     queries: dict[str, str] = {}
     trials: list[list[str]] = []
+    #: A number for each group of several photos, and where each photo was found, in words that hold no file name.
+    groups: dict[str, int] = {}
+    places: dict[str, str] = {}
+    #: The classes whose photos were all lost since an earlier baseline.
+    lost_labels: list[str] = []
+
+
+class StoredRanking(Record):
+    """One query's `Ranking`. Photos are numbered by the order of their digests in the `PhotoSet`."""
+
+    query: str
+    #: A digest of what else its answer depends on, such as the level of a change.
+    terms: str
+    matches: list[NonNegativeInt]
+    rivals: list[NonNegativeInt]
+    ahead: list[NonNegativeInt]
+
+
+class LostPhotos(Record):
+    """The baseline's photos that were removed, edited, or given another label or group."""
+
+    count: int
+    of: int
+    #: The first few.
+    places: list[str]
+    #: Why the rest could not be compared. Empty if they were.
+    obstacle: str = ""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from typing import Annotated, Any, Literal, TypeAlias
 
 from pydantic import Field, model_validator
@@ -9,11 +10,12 @@ from pydantic import Field, model_validator
 from latent_probes.common.limits import MOST_TRIALS
 from latent_probes.numerics.stats import BAR, Verdict
 from latent_probes.results.earlier import with_figures
-from latent_probes.results.readings import PhotoSet, Reading, Record, Share, TrialValues
+from latent_probes.results.readings import LostPhotos, PhotoSet, Reading, Record, Share, StoredRanking, TrialValues
 
 Base64: TypeAlias = Annotated[str, Field(pattern=r"^[A-Za-z0-9+/]*=*$")]
 ClaimStatus: TypeAlias = Literal["confirmed", "refuted", "unstable", "not-run"]
 Outcome: TypeAlias = Literal["regressed", "shifted", "undecided", "improved", "unchanged", "incomparable"]
+Ruling: TypeAlias = Literal["regressed", "undecided", "possible loss", "small loss", "level", "small gain", "improved"]
 GapStatus: TypeAlias = Literal["not-run", "not-applicable", "error"]
 ImageKind: TypeAlias = Literal["gallery", "photos", "drawings"]
 _SPELLINGS = {"clip": "CLIP", "siglip": "SigLIP", "dinov2": "DINOv2", "vit": "ViT"}
@@ -118,6 +120,16 @@ class GalleryInfo(Record):
     plain: bool = False
 
 
+class RescoredBaseline(Record):
+    """The baseline's result on the photos that remain, with the fields that the gate reads."""
+
+    #: The `identity` of the baseline's result, since it holds for no other.
+    of: str
+    figures: list[Reading]
+    trials: list[TrialValues]
+    slice_trials: dict[str, list[TrialValues]] = {}
+
+
 class CellRecord(Record):
     probe: str
     encoder: str
@@ -155,12 +167,18 @@ class ProbeResult(CellRecord):
     twin_of: str | None = None
     #: The photos that were added since the baseline, and were left out so as to run on the baseline's.
     new_photos: int = 0
+    lost_photos: LostPhotos | None = None
+    rescored_baseline: RescoredBaseline | None = None
+    #: For small trials of a split data set, how many photos are the gallery's, which a model may have memorised.
+    gallery_photos: int = 0
     #: How many of its queries the encoder's fix was fitted on, which flatters it.
     fitted_queries: int = 0
     #: For a failing cell, the command that tries to fix it.
     fix: str | None = None
     #: In a baseline, the lowest and highest value that was accepted of each figure on these trials.
     accepted: dict[str, tuple[float, float]] = {}
+    #: The change that the gate lets pass by default, where its measure has one of its own.
+    tolerance: float | None = None
     #: The rate that the run required of it, if any.
     required: float | None = None
     trials_to_settle: int | None = None
@@ -177,6 +195,7 @@ class ProbeResult(CellRecord):
     slice_trials: dict[str, list[TrialValues]] = {}
     notes: list[str] = []
     trials: list[TrialValues] = Field(min_length=1)
+    rankings: list[StoredRanking] = []
     #: The sample's hardest case, and the search's simplest failing one.
     example: Example | None = None
     counterexample: Example | None = None
@@ -200,6 +219,23 @@ class ProbeResult(CellRecord):
         """Earlier releases did not record it, but all their built-in probes were drawn."""
         return self.drawn or (self.built_in and not self.on_photos)
 
+    @property
+    def on_own_photos(self) -> bool:
+        """Whether it is a task of the user's, to which the usual bar need not apply. A twin's question is ours."""
+        return self.on_photos and not self.twin_of
+
+    @property
+    def identity(self) -> str:
+        """A digest of its trials and their values."""
+        values = [(trial.digest, trial.rate, trial.margin) for trial in self.trials]
+        return hashlib.sha256(repr(values).encode()).hexdigest()[:16]
+
+    @property
+    def must_pass_by_loss(self) -> bool:
+        """Whether it is required at its own bar, and its verdict is on its loss."""
+        loss = self.figures[0].loss
+        return self.required == self.bar and loss is not None and loss.allowed is not None
+
     def figure(self, name: str) -> Reading | None:
         return next((figure for figure in self.figures if figure.name == name), None)
 
@@ -211,6 +247,8 @@ class ProbeResult(CellRecord):
     @property
     def falls_short(self) -> bool:
         """Whether it was required, and its interval is not wholly above the required rate."""
+        if self.must_pass_by_loss:
+            return self.verdict != "pass"
         return self.required is not None and self.interval[0] <= self.required
 
 
@@ -274,7 +312,7 @@ class FigureChange(Difference):
     trials: int = 0
     #: The way that is better, and what the gate made of the move.
     better: Literal["higher", "lower", "steady"] = "higher"
-    ruling: Literal["regressed", "undecided", "small loss", "level", "small gain", "improved"] = "level"
+    ruling: Ruling = "level"
 
     @property
     def harm(self) -> float:
@@ -304,7 +342,6 @@ class Comparison(CellRecord):
     #: The trials compared, and those that the baseline holds.
     trials: int = 0
     baseline_trials: int = 0
-    trials_to_settle: int | None = None
     scores: tuple[float, float] | None = None
     score: Difference | None = None
     margin: Difference | None = None
@@ -312,12 +349,15 @@ class Comparison(CellRecord):
     #: Each figure; each class and subgroup that regressed; and the class and the subgroup that fell most.
     figures: list[FigureChange] = []
     creep: list[Creep] = []
-    #: What did not count, such as a fall of the margin alone on photos.
+    #: The moves of the margin and the share that did not count.
     notes: list[str] = []
     most_changed: list[str] = []
 
     @property
     def word(self) -> str:
+        """The change as a reader is shown it. A fall past the tolerance is never just "unchanged"."""
+        if self.change == "unchanged" and any(f.ruling == "possible loss" for f in self.figures if f.kind == "figure"):
+            return "possible loss"
         if self.small_loss and self.change == "unchanged":
             return "small loss"
         return "small gain" if self.small_gain else self.change
@@ -339,7 +379,7 @@ class Drift(Record):
     #: The lowest cosine between an anchor's old and new vector. None where their sizes differ.
     cosine: float | None
     fails: bool
-    #: Whether an index of the old vectors must be built again.
+    #: Whether an index of the old vectors is shown to need building again.
     reindex: bool = False
     reason: str
     differences: list[str] = []
@@ -429,11 +469,12 @@ class Findings(Record):
 
     def ranked(self) -> list[ProbeResult]:
         """The cells that are set against each other. Searching another's index shows nothing of one's own worth,
-        and nor does finding the photos that one was fitted on."""
+        and nor does finding the photos that one was fitted or may have been trained on."""
         broken = {(gap.probe, gap.encoder) for gap in self.gaps if gap.status == "error"}
         rivals = {name for name, info in self.encoders.items() if not info.rests_on and not info.control}
         sound = [r for r in self.results if r.encoder in rivals and (r.probe, r.encoder) not in broken]
-        return [r for r in sound if not (r.gallery and r.gallery.indexed_by) and not r.fitted_queries]
+        unseen = [r for r in sound if not r.fitted_queries and not r.gallery_photos]
+        return [r for r in unseen if not (r.gallery and r.gallery.indexed_by)]
 
     def faults(self) -> dict[str, Parity]:
         """By encoder, the differences that a known fault explains."""

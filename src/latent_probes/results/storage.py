@@ -45,7 +45,7 @@ def _layout(value: Any, indent: str = "", key: str = "") -> str:
     if (
         isinstance(value, dict)
         and value
-        and key not in ("trials", "panels", "data", "figures", "accepted")
+        and key not in ("trials", "panels", "data", "figures", "accepted", "rankings")
         and not _is_trial(value)
     ):
         lines = [f"{inner}{json.dumps(k)}: {_layout(v, inner, k)}" for k, v in value.items()]

@@ -58,6 +58,9 @@ def probe_rows(results: Findings) -> list[dict[str, Any]]:
     for comparison in results.comparison:
         if comparison.change == "incomparable":
             cells[comparison.probe, comparison.encoder] |= {"verdict": "error", "note": comparison.reason}
+        elif comparison.word == "possible loss":
+            cell = cells[comparison.probe, comparison.encoder]
+            cell["note"] = f"{comparison.reason}. {cell['note']}".strip()
     rows = list(cells.values())
     for row in rows:
         row["change"] = changes.get((row["probe"], row["encoder"]))

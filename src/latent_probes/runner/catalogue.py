@@ -36,7 +36,8 @@ def check_skipped(settings: Settings) -> None:
 
 
 class Catalogue:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, selection: str = "") -> None:
+        """`selection` is the text by which the user chose tests, in which a probe may be named."""
         kinds = own_data_kinds()
         #: The probes on the user's data, by the marker of their kind.
         self.own_data = {marker: kind.probes(settings) for marker, kind in kinds.items()}
@@ -53,6 +54,9 @@ class Catalogue:
         #: Known, so that a baseline that has them does not miss them, but not run.
         self.switched_off = {name for kind in kinds.values() for name in kind.idle(settings)}
         self.switched_off |= {probe.id for probe in from_data if probe.id in settings.skip} | _skipped_twins(settings)
+        wanted = {*settings.policy.probes, *(result.probe for result in old)}
+        on_request = {name for kind in kinds.values() for name in kind.on_request} - wanted
+        self.switched_off |= {name for name in on_request if name.partition(".")[2] not in selection}
         for probes in self.own_data.values():
             probes[:] = [probe for probe in probes if probe.id not in self.switched_off]
 

@@ -6,22 +6,31 @@ from dataclasses import replace
 from functools import cached_property, partial
 
 from latent_probes.encoders.base import Encoder
-from latent_probes.errors import NotApplicableError, ProbeError
+from latent_probes.errors import IncomparableError, NotApplicableError, ProbeError
 from latent_probes.measures.figure import require_distinct
 from latent_probes.measures.gallery_vectors import GalleryVectors
-from latent_probes.measures.whole_gallery import Answers, GalleryMeasure, Searcher
+from latent_probes.measures.whole_gallery import Answers, Contests, GalleryMeasure, RecordedSearcher, Searcher
 from latent_probes.options.settings import Settings
 from latent_probes.probe import FromGallery, Probe
 from latent_probes.results.anchors import decode_anchors
-from latent_probes.results.records import Findings, ProbeResult
+from latent_probes.results.readings import LostPhotos
+from latent_probes.results.records import Findings, ProbeResult, RescoredBaseline
 from latent_probes.runner.evidence import Evidence
-from latent_probes.runner.gallery_sheet import gallery_sheet
+from latent_probes.runner.gallery_sheet import gallery_sheet, rescored_baseline
 from latent_probes.runner.image_sets import of_gallery
 from latent_probes.runner.kept import Kept
 from latent_probes.runner.lineup import LineUp
+from latent_probes.runner.lost_photos import (
+    NEEDS_VECTORS,
+    NO_RANKINGS,
+    lost_from_gallery,
+    remaining_rankings,
+    stored_rankings,
+)
 from latent_probes.runner.own_photos import OwnPhotos
 from latent_probes.runner.sheet import Sheet, recorded_roster
 from latent_probes.stimuli.galleries import Gallery
+from latent_probes.stimuli.tables import folded
 
 
 def _require_whole(probe: Probe, answers: Answers, gallery: Gallery) -> None:
@@ -50,20 +59,21 @@ class GalleryRuns:
     def _photos(self) -> OwnPhotos:
         return OwnPhotos.of(self._settings)
 
-    def _galleries(self, probe: Probe, old: ProbeResult | None) -> tuple[Gallery, Gallery]:
-        """The gallery that the photos now give, and the one to search: the baseline's, if all of it is still there."""
+    def _galleries(self, probe: Probe, old: ProbeResult | None) -> tuple[Gallery, Gallery, LostPhotos | None]:
+        """The gallery that the photos now give; the one to search, which is what remains of the baseline's if that
+        can be compared; and what the baseline's has lost."""
         assert isinstance(probe.trial, FromGallery)
         today = probe.trial.read() if probe.trial.read else self._photos.labelled_gallery()
         roster = recorded_roster(old, self._settings.baseline)
-        if (
-            not (old and old.gallery and roster)
-            or roster == today.roster
-            or old.gallery.limit != self._settings.gallery
-        ):
-            return today, today
-        if (today, old.photo_set) not in self._recorded:
-            self._recorded[today, old.photo_set] = today.again(roster) or today
-        return today, self._recorded[today, old.photo_set]
+        if not (old and old.gallery and roster) or old.gallery.limit != self._settings.gallery:
+            return today, today, None
+        if (key := (today, old.photo_set)) not in self._recorded:
+            remaining = today if roster == today.roster else today.again(roster)
+            self._recorded[key] = today if remaining.roster == today.roster else remaining
+        lost = lost_from_gallery(roster, self._recorded[key].roster)
+        if lost and not old.rankings:
+            lost.obstacle = NO_RANKINGS
+        return today, today if lost and lost.obstacle else self._recorded[key], lost
 
     def check(self, probe: Probe, old: ProbeResult | None) -> GalleryMeasure:
         gallery, measure = self._galleries(probe, old)[1], probe.measure
@@ -79,7 +89,7 @@ class GalleryRuns:
         return Searcher(self._lineup.get(name), gallery, self._vectors, partial(self._oldest, name))
 
     def ask(self, probe: Probe, name: str, old: ProbeResult | None, evidence: Evidence, found: Findings) -> Sheet:
-        measure, (today, gallery) = self.check(probe, old), self._galleries(probe, old)
+        measure, (today, gallery, lost) = self.check(probe, old), self._galleries(probe, old)
         searcher = self.searcher(probe, name, old)
         _require_whole(probe, answers := measure.answer(searcher), gallery)
         if answers.sliced_by is None:
@@ -87,8 +97,30 @@ class GalleryRuns:
         contests = answers.contests or searcher.contests()
         sheet = gallery_sheet(answers, contests, gallery, measure, self._settings.gallery, evidence)
         sheet.particulars["new_photos"] = max(0, today.roster.total - gallery.roster.total)
+        sheet.particulars["lost_photos"] = lost
+        rankings = contests.rankings or searcher.contests().rankings
+        sheet.particulars["rankings"] = stored_rankings(rankings, gallery, measure)
+        if old and lost and not lost.obstacle:
+            try:
+                sheet.particulars["rescored_baseline"] = self._rescored(old, measure, searcher, answers, contests)
+            except IncomparableError:
+                lost.obstacle = NEEDS_VECTORS
         found.data_notes += gallery.notes + measure.notes(gallery)
         return replace(sheet, images=of_gallery(gallery, self._vectors))
+
+    def _rescored(
+        self, old: ProbeResult, measure: GalleryMeasure, searcher: Searcher, answers: Answers, contests: Contests
+    ) -> RescoredBaseline | None:
+        """None where the baseline asked another question, which the judge then says."""
+        roster, gallery, columns = recorded_roster(old, self._settings.baseline), searcher.gallery, answers.sliced_by
+        assert roster is not None and columns is not None
+        rankings = remaining_rankings(old.rankings, roster, gallery, measure)
+        if rankings is None or not set(map(folded, old.slices)) <= set(map(folded, columns)):
+            return None
+        figures = measure.rescore(
+            RecordedSearcher(searcher.encoder, gallery, searcher.store, searcher.oldest, rankings)
+        )
+        return rescored_baseline(old, figures, contests, gallery, measure, columns)
 
     def _width(self, name: str) -> int | None:
         try:

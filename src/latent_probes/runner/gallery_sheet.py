@@ -16,9 +16,9 @@ from latent_probes.numerics.distances import Array
 from latent_probes.numerics.ranks import members
 from latent_probes.results.pictures import add_picture
 from latent_probes.results.readings import Loss, Reading, TrialValues
-from latent_probes.results.records import Example, GalleryInfo, Panel, WorstSlice
+from latent_probes.results.records import Example, GalleryInfo, Panel, ProbeResult, RescoredBaseline, WorstSlice
 from latent_probes.runner.evidence import Evidence
-from latent_probes.runner.sheet import Sheet, class_rate, rounded
+from latent_probes.runner.sheet import Sheet, class_rate, rounded, verdict_of
 from latent_probes.stimuli.albums import Entry
 from latent_probes.stimuli.changes import Change
 from latent_probes.stimuli.galleries import MOST_QUERIES, Gallery
@@ -111,6 +111,7 @@ def _reading(figure: Figure, units: rates.Units) -> tuple[Reading, rates.Rate]:
             before=round(before, 6),
             value=round(lost.value, 6),
             interval=rounded(lost.interval),
+            allowed=None if reference.allowed_loss is None else round(reference.allowed_loss, 6),
         )
     return reading, rate
 
@@ -171,15 +172,38 @@ def _hardest(gallery: Gallery, change: Change | None, contests: Contests, eviden
     return examples
 
 
+def rescored_baseline(
+    old: ProbeResult,
+    figures: Sequence[Figure],
+    contests: Contests,
+    gallery: Gallery,
+    measure: GalleryMeasure,
+    columns: Sequence[str],
+) -> RescoredBaseline:
+    """The baseline's figures in the trials of this run, whose `contests` decide what those are."""
+    groups, marking = _queries_by_group(gallery, measure, contests), _Marking(gallery, figures, contests)
+    return RescoredBaseline(
+        of=old.identity,
+        figures=[_reading(figure, contests.units)[0] for figure in figures],
+        trials=[marking.whole_trial(index, *group) for index, group in enumerate(groups)],
+        slice_trials=marking.slice_trials(columns, groups),
+    )
+
+
 def gallery_sheet(
     answers: Answers, contests: Contests, gallery: Gallery, measure: GalleryMeasure, limit: int, evidence: Evidence
 ) -> Sheet:
     units, columns, first = contests.units, answers.sliced_by or (), answers.figures[0]
     score, rate = _reading(first, units)
-    score.bar = first.bar or rates.bar_over(answers.controls.get("chance", 0), measure.bar)
-    notes = []
-    if not first.bar and score.bar > measure.bar:
-        notes.append(f"Chance is {answers.controls['chance']:.2f}, so the verdict's bar is raised to {score.bar:.2f}.")
+    notes, trials_to_settle = [], None
+    if score.loss and score.loss.allowed is not None:
+        score.bar = round(score.loss.before - score.loss.allowed, 6)
+    else:
+        score.bar = first.bar or rates.bar_over(answers.controls.get("chance", 0), measure.bar)
+        trials_to_settle = _trials_to_settle(rate, score.bar) if verdict_of(score) == "inconclusive" else None
+        if not first.bar and score.bar > measure.bar:
+            chance = answers.controls["chance"]
+            notes.append(f"Chance is {chance:.2f}, so the verdict's bar is raised to {score.bar:.2f}.")
     groups, marking = _queries_by_group(gallery, measure, contests), _Marking(gallery, answers.figures, contests)
     example, *misses = _hardest(gallery, measure.change, contests, evidence)
     info = GalleryInfo(
@@ -196,9 +220,7 @@ def gallery_sheet(
     return Sheet(
         figures=[score, *(_reading(figure, units)[0] for figure in answers.figures[1:])],
         trials=[marking.whole_trial(index, *group) for index, group in enumerate(groups)],
-        trials_to_settle=_trials_to_settle(rate, score.bar)
-        if stats.verdict(rate.interval(), score.bar) == "inconclusive"
-        else None,
+        trials_to_settle=trials_to_settle,
         controls=answers.controls,
         mutual=units.mutual,
         roster=gallery.roster,

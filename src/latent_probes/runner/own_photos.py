@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import ClassVar
 from weakref import WeakValueDictionary
@@ -14,7 +15,8 @@ from latent_probes.stimuli.albums import Album, Layout, PhotoSource, fetch_ahead
 from latent_probes.stimuli.episodes import Episodes, cut_episodes, episodes_again
 from latent_probes.stimuli.galleries import Gallery, photo_gallery
 from latent_probes.stimuli.rosters import Roster
-from latent_probes.stimuli.trials import Episode
+from latent_probes.stimuli.splits import search_sides
+from latent_probes.stimuli.trials import Episode, Trial
 
 
 class OwnPhotos:
@@ -79,17 +81,35 @@ class OwnPhotos:
         self._require_labels()
         return self._gallery
 
+    @cached_property
+    def _for_episodes(self) -> Album:
+        """Of a split data set, the queries alone, since a model may have been trained on the gallery.
+
+        A baseline from before release 0.3 does not list its trials, so they must be cut as they were then.
+        """
+        old = self._settings.baseline.get("photos.by_class") if self._settings.baseline else None
+        queries, pool, _ = search_sides(self._album)
+        if old and old.photo_set is None:
+            return self._album
+        name = f"the queries of {self._album.name}" if queries else self._album.name
+        return replace(self._album, name=name, entries=queries or pool)
+
+    def in_gallery(self, trials: Sequence[Trial]) -> int:
+        queries, pool, _ = search_sides(self._album)
+        held_out = {entry.photo for entry in queries or pool}
+        return sum(photo not in held_out for trial in trials for photo in trial.stimuli)
+
     def _episodes(self, seed: int, count: int) -> Episodes:
         self._require_labels()
         if (seed, count) not in self._cut:
-            fetch_ahead(self._album, cut := partial(cut_episodes, count=count, seed=seed))
-            self._cut[seed, count] = cut(self._album)
+            fetch_ahead(self._for_episodes, cut := partial(cut_episodes, count=count, seed=seed))
+            self._cut[seed, count] = cut(self._for_episodes)
         return self._cut[seed, count]
 
     def episodes(self, *, seed: int, count: int) -> list[Episode]:
         return self._episodes(seed, count).trials
 
-    def episodes_again(self, roster: Roster, seed: int) -> list[Episode] | None:
+    def episodes_again(self, roster: Roster, seed: int) -> tuple[list[Episode | None], set[str]]:
         return episodes_again(self._album, roster, seed)
 
     def count(self) -> int:

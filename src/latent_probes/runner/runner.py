@@ -10,8 +10,9 @@ from functools import cached_property
 from latent_probes.common.version import __version__
 from latent_probes.encoders.devices import choose_device, library_version
 from latent_probes.encoders.engine import Options
-from latent_probes.errors import EncoderError, NotApplicableError, UnavailableError, listed
+from latent_probes.errors import EncoderError, IncomparableError, NotApplicableError, UnavailableError, listed
 from latent_probes.experiments import show_answer
+from latent_probes.gate.compare import compare
 from latent_probes.gate.judge import judge, judge_cell
 from latent_probes.gate.references import own_references
 from latent_probes.measures.whole_gallery import Searcher
@@ -79,7 +80,7 @@ class Runner:
         if (names := probe.measure.figure_names) is not None:
             self.settings.policy.require_figures(probe.id, names)
         with suppress(NotApplicableError):  # its cells will say so
-            self._asker(probe).check(probe, self._in_baseline(probe, self.settings.columns[0].name))
+            self._asker(probe).check(probe, self._in_baseline(probe.id, self.settings.columns[0].name))
 
     def photos_read(self) -> list[str]:
         """What `check_data` has read of the user's photos."""
@@ -99,7 +100,7 @@ class Runner:
         return self._measure(probe, name, found)
 
     def _measure(self, probe: Probe, name: str, found: Findings) -> ProbeResult:
-        old, reference = self._in_baseline(probe, name), self._references.get(name)
+        old, reference = self._in_baseline(probe.id, name), self._references.get(name)
         with suppress(EncoderError, UnavailableError, NotApplicableError):  # the judge sees that it has no result
             if reference:
                 absorb(found, self._of_reference(probe, reference))
@@ -142,9 +143,9 @@ class Runner:
         gated = settings.baseline or settings.policy.against or info.sweep or self.kept
         return not (gated or info.rests_on or info.stand_in)
 
-    def _in_baseline(self, probe: Probe, name: str) -> ProbeResult | None:
+    def _in_baseline(self, probe: str, name: str) -> ProbeResult | None:
         baseline, against = self.settings.baseline, self.settings.counterpart(name)
-        return baseline.get(probe.id, against) if baseline and against else None
+        return baseline.get(probe, against) if baseline and against else None
 
     @cached_property
     def _references(self) -> dict[str, str]:
@@ -174,6 +175,24 @@ class Runner:
     def is_searched(self, name: str) -> bool:
         """A search of a block or of compressed vectors would take forward passes of its own, so they have none."""
         return self.settings.search > 0 and not self.settings.rests_on(name)
+
+    def needs_search(self, probe: Probe, name: str, found: Findings) -> bool:
+        """Whether to search after measuring into `found`. A gate searches only where the probe got worse."""
+        if probe.search is None or not self.is_searched(name):
+            return False
+        if not self.settings.is_gated:
+            return True
+        reference = self._references.get(name)
+        old = found.get(probe.id, reference) if reference else self._in_baseline(probe.id, name)
+        new = found.get(probe.id, name)
+        with suppress(IncomparableError):
+            return bool(old and new and compare(old, new, self.settings.policy).fails)
+        return False
+
+    def is_gated(self, probe: str, name: str) -> bool:
+        """Whether the gate decides the outcome of this cell's test, in place of the verdict."""
+        in_comparison = name in self._references or name in self._references.values()
+        return in_comparison or probe in self.settings.policy.required or bool(self._in_baseline(probe, name))
 
     def _replay_command(self, probe: Probe, name: str, grid: Grid) -> str | None:
         settings, method, text = self.settings, probe.measure.replay_name, grid_to_json(grid)
@@ -209,6 +228,7 @@ class Runner:
             probe_tests=len(planned),
             deselected=sorted(set(plan.job.known).difference(planned)),
             jobs=[plan.job],
+            saves_baseline=settings.save_baseline is not None,
             notes=plan.notes,
         )
         for gap in found.gaps:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
 
@@ -67,20 +67,30 @@ def _by_class(trials: Sequence[TrialValues], mutual: float) -> dict[str, ClassRa
 
 
 def _photo_set(roster: Roster, found: Findings) -> str:
-    key = digest(asdict(roster))[:16]
-    found.photo_sets[key] = PhotoSet.model_validate(asdict(roster))
+    fields = dict(vars(roster))
+    key = digest({name: value for name, value in fields.items() if name != "places"})[:16]
+    found.photo_sets[key] = PhotoSet.model_validate(fields)
     return key
 
 
 def recorded_roster(old: ProbeResult | None, baseline: Findings | None) -> Roster | None:
     stored = baseline.photo_sets.get(old.photo_set or "") if old and baseline else None
-    return Roster(stored.total, stored.photos, stored.queries, stored.trials) if stored else None
+    return Roster(**{name: getattr(stored, name) for name in PhotoSet.model_fields}) if stored else None
+
+
+def verdict_of(score: Reading) -> stats.Verdict:
+    """A changed query is judged by what it loses, and everything else against its bar."""
+    if score.loss and score.loss.allowed is not None:
+        low, high = score.loss.interval
+        return stats.verdict((-high, -low), -score.loss.allowed)
+    assert score.interval is not None and score.bar is not None
+    return stats.verdict(score.interval, score.bar)
 
 
 def summarise(probe: Probe, name: str, sheet: Sheet, found: Findings) -> ProbeResult:
     score, *others = sheet.figures
-    assert score.interval is not None and score.bar is not None
-    verdict, particulars = stats.verdict(score.interval, score.bar), dict(sheet.particulars)
+    assert score.interval is not None
+    verdict, particulars = verdict_of(score), dict(sheet.particulars)
     shares = [trial.share for trial in sheet.trials if trial.share is not None]
     metrics = {METRIC_NAMES.get(figure.name, figure.name): figure.value for figure in others}
     return ProbeResult(
@@ -102,6 +112,7 @@ def summarise(probe: Probe, name: str, sheet: Sheet, found: Findings) -> ProbeRe
         by_class=_by_class(sheet.trials, sheet.mutual),
         on_photos=sheet.roster is not None,
         photo_set=_photo_set(sheet.roster, found) if sheet.roster else None,
+        tolerance=probe.measure.tolerance,
         trials=sheet.trials,
         **particulars,
     )

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
+from latent_probes.common.limits import GATE_TRIALS
 from latent_probes.numerics import betting, stats
 from latent_probes.options.settings import Settings
 from latent_probes.probe import FromFiles, Probe
@@ -53,6 +54,8 @@ def stopping_for(probe: Probe, settings: Settings, old: ProbeResult | None) -> S
     required = [] if (rate := settings.policy.required_rate(probe.id, probe.measure.bar)) is None else [rate]
     if old is not None and ("photo_trials" if from_files else "trials") not in settings.counted:
         held = max(old.asked or 0, *(trial.index + 1 for trial in old.trials))
+        if settings.save_baseline and not from_files:
+            return Stopping(count := max(held, GATE_TRIALS), count)
         if old.sequential and not from_files:
             return Stopping(held, max(held, settings.max_trials) if required else held, True, tuple(required))
         return Stopping(held, held)

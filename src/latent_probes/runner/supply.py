@@ -52,15 +52,15 @@ class Supply:
         if _is_pure(probe):
             self._expected[probe] = stopping.most
 
-    def read(self, probe: Probe, trials: Sequence[Trial]) -> None:
+    def read(self, probe: Probe, trials: Sequence[Trial | None]) -> None:
         """Raise if one of their images cannot be read."""
         for index, trial in enumerate(trials):
-            if not (self._kept and (probe.id, index) in self._kept.trials):
+            if trial and not (self._kept and (probe.id, index) in self._kept.trials):
                 for stimulus in trial.stimuli:
                     stimulus.draw()
 
     def rounds(
-        self, probe: Probe, encoder: Encoder, first: Sequence[Trial], stopping: Stopping
+        self, probe: Probe, encoder: Encoder, first: Sequence[Trial | None], stopping: Stopping
     ) -> Iterator[tuple[range, Iterator[Shown]]]:
         """The trials before each look. By the time that one is given, its images have been through the model."""
         stream = self._filled(probe, encoder, stopping) if encoder.fills_batches and _is_pure(probe) else None
@@ -69,7 +69,8 @@ class Supply:
                 yield indices, islice(stream, len(indices))
             else:
                 trials = [self.trial(probe, index) for index in indices] if indices.start else first
-                yield indices, self._exactly(probe, encoder, list(enumerate(trials, indices.start)))
+                numbered = [(index, trial) for index, trial in enumerate(trials, indices.start) if trial]
+                yield indices, self._exactly(probe, encoder, numbered)
 
     def controls(self, probe: Probe, shown: Shown) -> dict[str, float]:
         if shown.controls is None:

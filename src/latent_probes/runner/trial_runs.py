@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 from latent_probes.common.progress import progress_bar
@@ -15,11 +15,12 @@ from latent_probes.measures.figure import require_distinct
 from latent_probes.measures.measure import Scored
 from latent_probes.options.settings import Settings
 from latent_probes.probe import FromFiles, Probe
-from latent_probes.results.readings import Reading, TrialValues
+from latent_probes.results.readings import LostPhotos, Reading, TrialValues
 from latent_probes.results.records import Findings, ProbeResult
 from latent_probes.runner.evidence import Evidence
 from latent_probes.runner.image_sets import of_trials
 from latent_probes.runner.lineup import LineUp
+from latent_probes.runner.lost_photos import NO_TRIAL_LEFT, lost_photos
 from latent_probes.runner.sheet import Sheet, pooled, recorded_roster, rounded
 from latent_probes.runner.stopping import Stopping, stopping_for
 from latent_probes.runner.supply import Supply
@@ -72,18 +73,18 @@ def _answer(
     encoder: Encoder,
     name: str,
     supply: Supply,
-    first: Sequence[Trial],
+    first: Sequence[Trial | None],
     stopping: Stopping,
     evidence: Evidence,
 ) -> tuple[list[_Answered], int]:
     """The distinct trials up to the stop, and how many were asked for."""
-    if not first:
+    if not (sizes := [len(trial.stimuli) for trial in first if trial]):
         raise DataError(f"{probe.id} has too little data for one trial. Add more images or groups.")
     answered: list[_Answered] = []
     seen: set[str] = set()
-    with progress_bar(f"{name[:24]} {probe.id}", sum(len(trial.stimuli) for trial in first)) as progress:
+    with progress_bar(f"{name[:24]} {probe.id}", sum(sizes)) as progress:
         for indices, some in supply.rounds(probe, encoder, first, stopping):
-            progress.total += len(indices) * len(first[0].stimuli) if indices.start else 0
+            progress.total += len(indices) * sizes[0] if indices.start else 0
             for shown in some:
                 trial, images = shown.trial, shown.images
                 progress.update(len(images))
@@ -149,9 +150,11 @@ def _other_figures(probe: Probe, answered: list[_Answered]) -> list[Reading]:
 
 
 def _roster(answered: list[_Answered], total: int) -> Roster:
-    trials = [[photo[:MARK_LENGTH] for photo in one.photos] for one in answered]
+    """A trial that was left out stands as an empty one, so that the others keep their indices."""
+    trials: list[list[str]] = [[] for _ in range(answered[-1].values.index + 1)]
     labels: dict[str, str] = {}
-    for one, marks in zip(answered, trials, strict=True):
+    for one in answered:
+        trials[one.values.index] = marks = [photo[:MARK_LENGTH] for photo in one.photos]
         labels |= dict(zip(marks, one.labels, strict=False))
     return Roster(total, dict(sorted(labels.items())), trials=trials)
 
@@ -162,15 +165,25 @@ class TrialRuns:
     def __init__(self, settings: Settings, lineup: LineUp, supply: Supply) -> None:
         self._settings, self._lineup, self._supply = settings, lineup, supply
 
-    def _first(self, probe: Probe, old: ProbeResult | None, count: int) -> tuple[Sequence[Trial], Roster | None]:
-        """The trials to start with. Those of the user's photos are the baseline's, if all of them are still there."""
-        roster, seed = recorded_roster(old, self._settings.baseline), self._settings.seed
+    def _first(
+        self, probe: Probe, old: ProbeResult | None, count: int
+    ) -> tuple[Sequence[Trial | None], Roster | None, LostPhotos | None]:
+        """The trials to start with; the baseline's photos, if the trials are on those; and what it has lost of them.
+
+        Trials share no photo, so leaving out those that have lost one, as None, favours neither side.
+        """
+        roster, seed, lost = recorded_roster(old, self._settings.baseline), self._settings.seed, None
         again = probe.trial.again if isinstance(probe.trial, FromFiles) else None
-        if old and roster and again and count <= (old.asked or 0) and (trials := again(roster, seed)):
-            return trials[:count], roster
+        if old and roster and again and count <= (old.asked or 0):
+            trials, missing = again(roster, seed)
+            lost = lost_photos(roster, missing, roster.total)
+            if any(trials[:count]) and not (lost and lost.obstacle):
+                return trials[:count], replace(roster, total=roster.total - len(missing)), lost
+            if lost:
+                lost.obstacle = lost.obstacle or NO_TRIAL_LEFT
         if callable(probe.trial):
-            return [self._supply.trial(probe, index) for index in range(count)], None
-        return probe.sample(seed, count), None
+            return [self._supply.trial(probe, index) for index in range(count)], None, None
+        return probe.sample(seed, count), None, lost
 
     def check(self, probe: Probe, old: ProbeResult | None) -> None:
         self._supply.expect(probe, stopping := stopping_for(probe, self._settings, old))
@@ -179,20 +192,20 @@ class TrialRuns:
 
     def ask(self, probe: Probe, name: str, old: ProbeResult | None, evidence: Evidence, found: Findings) -> Sheet:
         seed, stopping = self._settings.seed, stopping_for(probe, self._settings, old)
-        first, recorded = self._first(probe, old, stopping.least)
+        first, recorded, lost = self._first(probe, old, stopping.least)
         answered, asked = _answer(probe, self._lineup.get(name), name, self._supply, first, stopping, evidence)
         rates, independent = [one.scored.rate for one in answered], _independent(answered)
         interval, bar = rounded(stopping.interval(rates, independent)), probe.measure.bar
         score = Reading(name="score", label="score", value=round(fmean(rates), 6), interval=interval, bar=bar)
         hardest = min(answered, key=lambda one: round(min(one.scored.margins), 4))
-        particulars = {
+        particulars: dict[str, object] = {
             "sequential": stopping.sequential and independent is None,
             "asked": asked,
             "independent": independent,
             "grows_with": "trials" if callable(probe.trial) else None,
             "drawn": bool(probe.twin) or all(is_scene(image) for one in answered for image in one.trial.stimuli),
             "twin_of": probe.drawing.id if probe.drawing else None,
-            "notes": _notes(len(answered), asked, independent),
+            "notes": [] if lost else _notes(len(answered), asked, independent),
             "example": evidence.example(hardest.trial, hardest.scored, f"Trial {hardest.values.index}. "),
         }
         roster = None
@@ -201,6 +214,8 @@ class TrialRuns:
             total = probe.trial.total()
             roster = _roster(answered, recorded.total if recorded else total)
             particulars["new_photos"] = max(0, total - roster.total)
+            particulars["lost_photos"] = lost
+            particulars["gallery_photos"] = probe.trial.in_gallery([one.trial for one in answered])
             particulars["grows_with"] = "photo_trials" if len(answered) == asked != probe.trial.most else None
         controls = _by_key([one.scored.controls for one in answered])
         return Sheet(

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from latent_probes.gate.demands import word_of
 from latent_probes.probe import TWIN_MARKER, TWIN_SUFFIX, FromFiles, Probe
 from latent_probes.runner.own_photos import OwnPhotos
@@ -17,18 +15,15 @@ def twin_probe(drawing: Probe, photos: OwnPhotos) -> Probe:
     twin, name = drawing.twin, drawing.id + TWIN_SUFFIX
     assert twin is not None
 
-    def trials(pairs: Sequence[Couple], seed: int) -> list[Trial]:
-        return [
-            derived_from(couple, drawing.measure.as_trial(twin.trial(Sampler(seed, name, index), couple)))
-            for index, couple in enumerate(pairs)
-        ]
+    def trial(couple: Couple, seed: int, index: int) -> Trial:
+        return derived_from(couple, drawing.measure.as_trial(twin.trial(Sampler(seed, name, index), couple)))
 
     def read(*, seed: int, count: int) -> list[Trial]:
-        return trials(couples(photos.album(), count=count, seed=seed), seed)
+        return [trial(pair, seed, index) for index, pair in enumerate(couples(photos.album(), count=count, seed=seed))]
 
-    def again(roster: Roster, seed: int) -> list[Trial] | None:
-        pairs = couples_again(photos.album(), roster, seed)
-        return trials(pairs, seed) if pairs else None
+    def again(roster: Roster, seed: int) -> tuple[list[Trial | None], set[str]]:
+        pairs, lost = couples_again(photos.album(), roster, seed)
+        return [trial(pair, seed, index) if pair else None for index, pair in enumerate(pairs)], lost
 
     return Probe(
         name,

@@ -54,6 +54,17 @@ def _tasks(items: list[pytest.Item]) -> dict[pytest.Item, Task]:
     return {item: task for item in items if PROBE_TEST in item.stash and (task := item.stash[PROBE_TEST].task)}
 
 
+def _searches_of_measured(items: list[pytest.Item]) -> set[pytest.Item]:
+    """The built-in search tests of the probes that are measured too. In a gate, the probe's own test searches."""
+    tasks = _tasks(items)
+    measured = {(task.id, task.encoder) for task in tasks.values() if task.kind == "probe"}
+    return {
+        item
+        for item, task in tasks.items()
+        if task.kind == "search" and item.stash[PROBE_TEST].built_in and (task.id, task.encoder) in measured
+    }
+
+
 def _measures(item: pytest.Item) -> bool:
     return isinstance(item, pytest.Function) and gets_ours(item, "probe")
 
@@ -98,6 +109,8 @@ class Collector:
         collected = {task.id for task in _tasks(items).values() if task.kind == "probe"}
         with selectable_by_word(self.session, items, taken):
             yield
+        if self.session.run.settings.is_gated:
+            self._deselect(items, _searches_of_measured(items))
         kinds = {own_data_marker(item) for item in ours}
         selection = selection_of(self.config, without=[kind for kind in own_data_kinds() if kind not in kinds])
         try:

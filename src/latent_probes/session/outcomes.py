@@ -7,13 +7,14 @@ from __future__ import annotations
 
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
+from typing import Literal
 
 import pytest
 
-from latent_probes.errors import DataError, EncoderError, NotApplicableError, ProbeError, UnavailableError
+from latent_probes.errors import DataError, EncoderError, NotApplicableError, ProbeError, UnavailableError, VerdictError
 from latent_probes.gate.judge import cell_reasons
 from latent_probes.results.phrases import verdict_line
-from latent_probes.results.records import FailedTest, Findings
+from latent_probes.results.records import FailedTest, Findings, ProbeResult
 from latent_probes.runner.plan import Task
 from latent_probes.session.claims import check_claim
 from latent_probes.session.names import PAYLOAD
@@ -21,6 +22,14 @@ from latent_probes.session.pytest_internals import skipped
 from latent_probes.session.state import PROBE_TEST, Message, ProbeSession, ProbeTest
 
 _PRIVATE = "Your images could not be used. The test's output names the file."
+_USE_ASSERT_PASSES = (
+    "A false assertion fails the run. To record a verdict short of pass as an xfail, replace "
+    '`assert probe.measure(encoder).verdict == "pass"` with `probe.assert_passes(encoder)`.'
+)
+
+
+class _ShortOfPass(pytest.xfail.Exception):  # type: ignore[name-defined, misc]
+    """The xfail of a probe that the model does not pass. A gate replaces it with its own ruling."""
 
 
 class Outcomes:
@@ -83,16 +92,20 @@ class Outcomes:
         with self._explained(test):
             try:
                 yield
-            except AssertionError:
+            except VerdictError:
+                pass  # the verdict is in the result, from which the outcome follows
+            except AssertionError as error:
                 informs = test.encoder in self.session.run.settings.compressed and test.found.results
-                if not (informs or (test.built_in and test.found.searches)):
+                if not (informs or (test.built_in and test.task.kind == "search" and test.found.searches)):
+                    if test.probe and _short_of_pass(test):
+                        error.add_note(_USE_ASSERT_PASSES)
                     raise
             if not test.task.is_done(test.found):
                 wanted = "search()" if test.task.kind == "search" else "measure(), transfer(), invariance() or score()"
                 raise ProbeError(f"{item.name} measured nothing. Call the probe fixture's {wanted}.")
-        if (result := test.found.get(test.task.id, test.encoder)) and result.verdict != "pass":
-            pytest.xfail(verdict_line(result))
-        if result is None and any(search.counterexample for search in test.found.searches):
+        if result := _short_of_pass(test):
+            raise _ShortOfPass(verdict_line(result))
+        if test.task.kind == "search" and any(search.counterexample for search in test.found.searches):
             pytest.xfail("the search found a counterexample")
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -143,8 +156,16 @@ class Outcomes:
             reasons = reasons or [stopped.exconly(tryshort=True)]  # in case an xfail marker has excused it
         if reasons and not (in_error and excused):
             _fail(report, "\n".join(reasons))
+        elif stopped and stopped.errisinstance(_ShortOfPass) and self.session.run.is_gated(task.id, task.encoder):
+            _set_outcome(report, "passed", None)
         if report.failed:
             test.failure = "\n".join(reasons) or report.longreprtext
+
+
+def _short_of_pass(test: ProbeTest) -> ProbeResult | None:
+    """The test's result, if it has one whose verdict is not pass."""
+    result = test.found.get(test.task.id, test.encoder) if test.task else None
+    return result if result and result.verdict != "pass" else None
 
 
 def _failed(item: pytest.Item, test: ProbeTest) -> FailedTest:
@@ -154,8 +175,12 @@ def _failed(item: pytest.Item, test: ProbeTest) -> FailedTest:
 
 def _fail(report: pytest.TestReport, why: str) -> None:
     if not report.failed:
-        report.outcome, report.longrepr = "failed", why
-        vars(report).pop("wasxfail", None)
+        _set_outcome(report, "failed", why)
+
+
+def _set_outcome(report: pytest.TestReport, outcome: Literal["passed", "failed"], why: str | None) -> None:
+    report.outcome, report.longrepr = outcome, why
+    vars(report).pop("wasxfail", None)
 
 
 def _properties(found: Findings, task: Task) -> list[tuple[str, object]]:
@@ -172,6 +197,8 @@ def _properties(found: Findings, task: Task) -> list[tuple[str, object]]:
         values |= claim.model_dump(include={"claim", "encoder", "status"}) | (claim.measured or {})
     for comparison in found.comparison:
         values["change"] = comparison.change
+        if comparison.reason:
+            values["reason"] = comparison.reason
     if values.get("encoder") == "var":
         values["stand_in"] = True
     return list(values.items())

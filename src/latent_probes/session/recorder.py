@@ -9,13 +9,13 @@ from typing import Any, TypeAlias
 import pytest
 
 from latent_probes.encoders.base import Encoder
-from latent_probes.errors import ProbeError
+from latent_probes.errors import ProbeError, VerdictError
 from latent_probes.measures import Invariance, Margin, Measure, Transfer
 from latent_probes.numerics.distances import Array
 from latent_probes.probe import Probe, built_in_probes
+from latent_probes.results.phrases import verdict_line
 from latent_probes.results.records import ProbeResult, SearchResult
 from latent_probes.runner.catalogue import RESERVED
-from latent_probes.session.question import Unmet
 from latent_probes.session.state import PROBE_TEST, ProbeSession
 from latent_probes.stimuli.sampler import Sampler
 
@@ -33,9 +33,22 @@ class Recorder:
             raise ProbeError(f"{item.name} takes the probe fixture, so it needs @pytest.mark.probe, and no claim.")
         self._task = self._test.task
 
+    def assert_passes(self, encoder: Encoder) -> ProbeResult:
+        """Run the probe that the test is marked with, and return the result if its verdict is pass.
+
+        Raises:
+            VerdictError: Any other verdict. This `AssertionError` ends the test as an xfail, unless the gate decides.
+        """
+        __tracebackhide__ = True
+        if (result := self.measure(encoder)).verdict != "pass":
+            raise VerdictError(verdict_line(result))
+        return result
+
     def measure(self, encoder: Encoder) -> ProbeResult:
-        """Run the probe that the test is marked with. A user's probe also gets its search, if it has one."""
-        return self._measure(encoder, self._marked(), with_search=not self._test.built_in and bool(self._test.probe))
+        """Run the probe that the test is marked with, and return the result whatever its verdict."""
+        # Outside a gate, the search of a built-in probe is a test of its own.
+        with_search = bool(self._test.probe) and (not self._test.built_in or self._run.settings.is_gated)
+        return self._measure(encoder, self._marked(), with_search)
 
     def search(self, encoder: Encoder) -> SearchResult:
         """Run that probe's search."""
@@ -84,8 +97,6 @@ class Recorder:
         if is_users:
             marked = {mark.name for mark in self._item.iter_markers()}.difference(_PYTESTS_OWN)
             result.markers, result.test = sorted(marked.union(result.markers)), self._item.nodeid.partition("[")[0]
-        if with_search and probe.search is not None and self._run.is_searched(name):
+        if with_search and self._run.needs_search(probe, name, found):
             self._run.search(probe, name, found)
-        if self._test.probe and result.verdict != "pass":  # a probe that is named by its id asks no question
-            return result.model_copy(update={"verdict": Unmet(result.verdict)})
         return result

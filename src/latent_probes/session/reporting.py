@@ -11,6 +11,7 @@ import pytest
 from latent_probes.errors import ProbeError
 from latent_probes.reports import terminal
 from latent_probes.reports.folder import check_folder, write_report
+from latent_probes.results.baseline import save_if_passed
 from latent_probes.results.merge import absorb
 from latent_probes.results.model import Results
 from latent_probes.results.records import FailedTest, Findings
@@ -30,8 +31,10 @@ class Reporter:
         self._done: set[str] = set()
         self._crashed: set[str] = set()
         self._results: Results | None = None
-        #: Why no report was written.
+        #: Why the report or the baseline was not written.
         self._trouble: list[str] = []
+        #: What became of `--probe-save-baseline`.
+        self._saved: list[str] = []
         own, baseline = self.settings.report / "results.json", self.settings.baseline_file
         if baseline and own.exists() and own.samefile(baseline):
             raise ProbeError(
@@ -85,6 +88,11 @@ class Reporter:
             with suppress(ProbeError, OSError):
                 write_results(results, spare := Path(tempfile.mkdtemp(prefix="probe-report-"), "results.json"))
                 self._trouble.append(f"The results are kept in {spare}; `latent-probes report` renders them.")
+        if self.settings.save_baseline:
+            try:
+                self._saved = save_if_passed(results, self.settings.save_baseline)
+            except ProbeError as error:
+                self._trouble.append(str(error))
         if (self._trouble or not results.passed) and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
@@ -93,7 +101,10 @@ class Reporter:
         if self._results:
             terminalreporter.section("bias matrix")
             ending = terminal.wrapped(self._trouble, width) or [f"Report: {self.settings.report / 'index.html'}"]
-            for line in terminal.render(self._results, width) + ending:
+            settings, saved = self.settings, terminal.wrapped(self._saved, width)
+            photos = settings.photos if isinstance(settings.photos, Path) else None
+            paths = terminal.Paths(settings.report / "results.json", settings.baseline_file, photos)
+            for line in terminal.render(self._results, width, paths) + saved + ending:
                 terminalreporter.line(line)
         elif exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED and option.probe_suite:
             chosen = " ".join(filter(None, [option.markexpr, option.keyword]))

@@ -67,7 +67,7 @@ class ProbeSession:
 
     @cached_property
     def catalogue(self) -> Catalogue:
-        return Catalogue(self.run.settings)
+        return Catalogue(self.run.settings, " ".join([self.config.option.keyword, *self.config.args]))
 
     @cached_property
     def study_photos(self) -> StudyPhotos:

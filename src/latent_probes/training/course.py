@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from latent_probes.gate.compare import Comparer
+from latent_probes.gate.compare import compare
 from latent_probes.gate.judge import judge
 from latent_probes.gate.policy import Policy
 from latent_probes.results.merge import absorb
@@ -73,7 +73,6 @@ class Course:
         source = self.baseline or judged
         compared = [c for c in judged.comparison if c.encoder == step_name(step) and c.trials]
         look = len({c.encoder for c in judged.comparison})
-        strict = Comparer(self.policy, len(compared) * look * (look + 1))
         pairs = [(source.get(c.probe, c.against), judged.get(c.probe, c.encoder)) for c in compared]
-        again = [strict.compare(old, new) for old, new in pairs if old and new]
+        again = [compare(old, new, self.policy, looks=look * (look + 1)) for old, new in pairs if old and new]
         return any(comparison.fails and comparison.change == "regressed" for comparison in again)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from latent_probes.api import opened_run, probes_from, run_probes
+from latent_probes.common.limits import GATE_TRIALS
 from latent_probes.encoders.inputs import Inputs
 from latent_probes.errors import DataError, ProbeError, one_line
 from latent_probes.gate.saved import read_results
@@ -25,8 +26,6 @@ from latent_probes.runner.kept import Kept
 from latent_probes.training.course import Course, step_name
 from latent_probes.training.modules import Picker, on_first_rank, picked, require_whole, without_autocast
 
-#: `auto` stops at too few trials to clear a fine-tune.
-TRIALS = 48
 _log = logging.getLogger("latent_probes")
 
 
@@ -55,14 +54,16 @@ class ProbeMonitor:
             raise wrong_type("encoder", "a dotted attribute or a function", encoder)
         if isinstance(keep_gb, bool) or not isinstance(keep_gb, int | float) or not 0 <= keep_gb < math.inf:
             raise wrong_type("keep_gb", "a number of gigabytes, 0 or more", keep_gb)
-        if unfit := sorted(options.keys() & {"against", "layers", "compress"}):
-            raise ProbeError(f"{unfit[0]}= is for a run of several columns. Use it on the saved checkpoints.")
+        if unfit := sorted(options.keys() & {"against", "layers", "compress", "save_baseline"}):
+            raise ProbeError(f"{unfit[0]}= does not apply in training. Use it on the saved checkpoints.")
         given = RawOptions(flags_from(options), Path.cwd())
         for name in given.flags:
             given.value(name)
         self._policy, self._report = policy_from(given), Path(report)
         self._baseline = read_baseline(Path(baseline)) if isinstance(baseline, str | os.PathLike) else baseline
-        defaults = {"search": 0} if self._baseline else {"search": 0, "trials": TRIALS}
+        defaults = (
+            {"search": 0} if self._baseline else {"search": 0, "trials": GATE_TRIALS, "photo_trials": GATE_TRIALS}
+        )
         self._options = defaults | {name: value for name, value in options.items() if name not in ("goal", "drift")}
         self._processor, self._encoder, self._stops = processor, encoder, stop_on_regression
         self._probes = None if probes is None else probes_from(probes)
