@@ -9,8 +9,11 @@ from safetensors.numpy import load_file
 
 from latent_probes import Grid, Probe, ProbeError, evaluate, fix, load
 from latent_probes.encoders.fix_file import read_origin
-from latent_probes.fixing import proof
-from latent_probes.measures import Invariance, Matching
+from latent_probes.fixing import gallery_task
+from latent_probes.measures import Answers, Figure, Invariance, Matching
+from latent_probes.measures.retrieval import Retrieval
+from latent_probes.numerics.whitening import Fit, Lesson, Strength
+from latent_probes.probe import FromGallery
 from latent_probes.reports import terminal
 from latent_probes.stimuli import Shape
 from latent_probes.stimuli.images import pixel_digest
@@ -40,14 +43,14 @@ def here(tmp_path, monkeypatch):
     return "py:support.numbered:table_v"
 
 
-def test_it_is_fitted_on_the_gallery_and_proved_on_the_queries(here):
+def test_it_is_fitted_on_the_gallery_and_the_file_gives_new_queries_what_was_shown(here):
     found = fix(here, photos=numbered.rows(LABELS, split=SPLIT), output="fix.safetensors", **SEARCH)
     asking, vectors = SPLIT == "query", np.load("v.npy")
 
     def recall(unit):
         return np.mean(LABELS[~asking][(unit[asking] @ unit[~asking].T).argmax(axis=1)] == LABELS[asking])
 
-    plain, line = vectors / np.linalg.norm(vectors, axis=1, keepdims=True), found.ledger[0]
+    plain, line = vectors / np.linalg.norm(vectors, axis=1, keepdims=True), found.new_queries[0]
     assert [line.before, line.after] == pytest.approx([recall(plain), recall(two_lines("fix.safetensors", vectors))])
     assert found.proven and line.after > line.before + 0.3 and not line.cross_validated
     assert set(read_origin(found.file).photos) == set(map(mark, np.flatnonzero(~asking)))
@@ -55,28 +58,111 @@ def test_it_is_fitted_on_the_gallery_and_proved_on_the_queries(here):
     np.testing.assert_allclose(
         load(f"{here}+fix.safetensors").embed(images), two_lines(found.file, vectors[:9]), atol=1e-5
     )
-    assert "no new forward pass" in str(found) and "cross-validated" not in str(found)
+    for lines in (found.new_queries, found.ledger, found.new_classes):
+        assert [line.figure for line in lines] == ["recall", "map", "recall_at_5"]
+    assert found.ledger[1].in_words() in found.headline() and "WORSE" not in found.headline()
 
 
-def test_few_photos_are_cross_validated_with_groups_copies_and_changed_versions_on_one_side(here, monkeypatch):
+def numbers(entries):
+    return {256 * red + green for red, green, _ in (entry.photo.draw().getpixel((0, 0)) for entry in entries)}
+
+
+def watched_search():
+    """A probe, and for each search under a map: the photos that it was trained on, the queries and the gallery."""
+    trained, searches = [], []
+
+    class Watched(Retrieval):
+        def gallery_lesson(self, gallery, vectors):
+            lesson = super().gallery_lesson(gallery, vectors)
+            trained.append((lesson.points.mean(axis=0), numbers(gallery.photos + gallery.queries)))
+            return lesson
+
+        def answer(self, searcher):
+            if applied := getattr(searcher.encoder, "_apply", None):
+                seen = min(trained, key=lambda one: np.abs(one[0] - applied.mean).max())[1]
+                searches.append((seen, numbers(searcher.gallery.queries), numbers(searcher.gallery.photos)))
+            return super().answer(searcher)
+
+    return Probe("own.search", trial=FromGallery(), measure=Watched()), searches
+
+
+def test_whole_groups_are_held_out_on_both_sides(here):
     rows = numbered.rows(LABELS, group=np.arange(160) % 80)
     rows += [rows[0] | {"group": "8"}]  # a copy ties two groups together
-    blind_to, held_out = proof.Proof._blind_to, []
+    probe, searches = watched_search()
+    found = fix(here, photos=rows, probes=[probe])
+    held_out = [(seen, queries | photos) for seen, queries, photos in searches if len(photos) < 160]
+    for seen, new in held_out:
+        assert seen.isdisjoint(new) and (0 in new) == (8 in new)
+        assert all((number in new) == (number + 80 in new) for number in range(80))
+    assert len(set().union(*(new for _, new in held_out))) == 160
+    assert found.proven and found.ledger[0].trials == 79 and len(found.origin.photos) == 160
+    assert sum(set(LABELS[list(seen)]).isdisjoint(LABELS[list(new)]) for seen, new in held_out) == 3
 
-    def watched(self, items):
-        fix = blind_to(self, items)
-        (seen,) = [key for key, known in self._maps.items() if known is fix]
-        held_out.append({photo for item in items for photo in item.photos})
-        assert held_out[-1].isdisjoint(photo for item in seen for photo in item.photos)
-        return fix
 
-    monkeypatch.setattr(proof.Proof, "_blind_to", watched)
-    found = fix(here, photos=rows, probes=["photos.flip", "photos.retrieval"], changes="flip")
-    for fold in held_out:
-        assert all((mark(number) in fold) == (mark(number + 80) in fold) for number in range(80))
-        assert (mark(0) in fold) == (mark(8) in fold)
-    assert len(set().union(*held_out)) == 160 and [line.trials for line in found.ledger] == [79] * 4
-    assert found.proven and "cross-validated. The saved map was then fitted on all of them" in str(found)
+def test_a_large_gallery_is_sampled_for_training_and_searched_whole_for_the_figures(monkeypatch):
+    monkeypatch.setattr(gallery_task, "MOST_TRAINED", 100), monkeypatch.setattr(gallery_task, "MOST_VALIDATED", 60)
+    labels, (probe, searches) = np.arange(440) % 40, watched_search()
+    rows = numbered.rows(labels, split=np.where(np.arange(440) < 40, "query", "gallery"))
+    model = numbered.looking_up(fixable.swamped(labels))
+    found = fix(model, photos=rows, probes=[probe])
+    sizes = [len(photos) for _, _, photos in searches]
+    assert found.proven and len(found.origin.photos) == 100 and found.ledger[0].trials == 40
+    assert set(sizes[:45]) == {60} and min(sizes[45:50]) > 140 and sizes[50] == 400
+    assert found.new_queries[0].before == pytest.approx(evaluate(model, photos=rows, **SEARCH).results[0].score)
+
+
+def test_classes_of_two_photos_can_be_fixed():
+    labels = np.arange(120) % 60
+    found = fix(numbered.looking_up(fixable.swamped(labels)), photos=numbered.rows(labels), **SEARCH)
+    assert found.proven and found.ledger[0].trials == 120
+
+
+def test_a_gain_that_is_only_in_the_fitted_gallery_is_not_proven():
+    """The noise is alike in every direction, so a strong map can only memorise."""
+    labels = np.arange(200) % 10
+    found = fix(numbered.looking_up(numbered.clusters(labels, 3.3, 384)), photos=numbered.rows(labels), **SEARCH)
+    assert not found.proven and found.origin.shrink < 10
+
+
+def test_a_loss_on_new_classes_is_in_the_headline():
+    """Each class varies in directions of its own, which a map learns only for the classes that it sees."""
+    labels, rng = np.arange(240) % 12, np.random.RandomState(1)
+    own = (np.eye(12)[labels][:, :, None] * 3 * rng.randn(240, 1, 2)).reshape(240, -1)
+    vectors = np.hstack([numbered.clusters(labels, 0.4, 8), own])
+    found = fix(numbered.looking_up(vectors), photos=numbered.rows(labels), **SEARCH)
+    assert found.proven and found.new_classes[1].outcome == "loss"
+    assert "On new classes it makes photos.retrieval WORSE" in found.headline()
+
+
+def test_a_fall_in_a_figure_where_lower_is_better_is_a_gain(here):
+    class WithMisses(Retrieval):
+        figure_names = None
+
+        def answer(self, searcher):
+            recall = super().answer(searcher).figures[0]
+            return Answers([recall, Figure("misses", "misses", 1 - recall.values, direction="lower")])
+
+    probe = Probe("own.search", trial=FromGallery(), measure=WithMisses())
+    found = fix(here, photos=numbered.rows(LABELS), probes=[probe])
+    assert [line.outcome for line in found.ledger[:2]] == ["gain", "gain"]
+
+
+def test_a_cost_that_does_not_apply_is_a_note(here):
+    found = fix(here, photos=numbered.rows(LABELS), also=["photos.zero_shot", "photos.old_gallery"], **SEARCH)
+    assert found.proven and [note.split()[3] for note in found.notes] == ["photos.zero_shot", "photos.old_gallery"]
+
+
+@pytest.mark.parametrize("count", [10, 90])
+def test_the_map_is_the_plain_formula_with_fewer_rows_than_dimensions_or_more(count):
+    points, differences = np.random.RandomState(0).randn(2, count, 30) * np.linspace(0.1, 1, 30)
+    covariance = differences.T @ differences
+    variances, axes = np.linalg.eigh(np.eye(30) + 3 * 30 * covariance / np.trace(covariance))
+    fitted = Fit([Lesson(points, [differences])]).at(Strength(3, 0))
+    np.testing.assert_allclose(fitted.matrix(), axes / np.sqrt(variances) @ axes.T, atol=1e-5)
+    stretched = Fit([Lesson(points, [differences], [points[:3]])]).at(Strength(3, 15))
+    expected = (points - points.mean(axis=0)) @ stretched.matrix()
+    np.testing.assert_allclose(stretched(points), expected / np.linalg.norm(expected, axis=1)[:, None], atol=1e-5)
 
 
 def test_a_later_run_says_which_queries_were_fitted_on_and_notes_other_weights(here):
@@ -96,10 +182,10 @@ def test_a_confounder_and_a_changed_query_can_be_fixed():
     rows = searchers.rows(16)
     found = fix(searchers.follows_tint(), photos=rows, by="site", probes=["confounder.site"])
     assert found.proven and found.ledger[0].after > 0.9 > 0.6 > found.ledger[0].before
-    assert [(line.probe, line.fitted) for line in found.ledger[1:]] == [("photos.retrieval", False)] * 2
+    assert [(line.probe, line.fitted) for line in found.ledger[1:]] == [("photos.retrieval", False)] * 3
     split = [row | {"split": ["query", "gallery"][i // 2 % 2]} for i, row in enumerate(rows)]
     found = fix(fixable.thrown_by_the_dark(), photos=split, changes="dark", probes=["photos.dark"])
-    assert found.proven and found.ledger[0].after > 0.9 and len(found.origin.photos) == 48
+    assert found.proven and found.new_queries[0].after > 0.9 and len(found.origin.photos) == 48
 
 
 @pytest.mark.parametrize("probe", ["dim.retrieval", "dim.invariance"])
@@ -145,7 +231,7 @@ def test_a_twin_is_given_beside_its_drawing_and_can_be_fixed_itself():
 def test_trials_that_repeat_their_images_are_not_fitted_and_proved_on_alike():
     few = [Shape(kind, size=size) for kind in ("star", "cross", "square") for size in (60, 120)]
     own = Probe("few.images", trial=lambda rng: Grid([rng.pick(few, 2), rng.pick(few, 2)]), measure=Matching())
-    with pytest.raises(ProbeError, match="independent trials to prove a fix on"):
+    with pytest.raises(ProbeError, match="give its trials more variety"):
         fix(toys.thumbnails(), probes=[own])
 
 
@@ -161,20 +247,22 @@ def writes_a_file_when_colour_blind(seed):
     return fix(fixable.colour_blind(), probes=["hue.transfer"], seed=seed, trials=24, cache=False).proven
 
 
-def covers_the_gain_on_fresh_queries(seed):
-    """The truth is the exported map's gain for 2,000 new queries of the same photos."""
-    labels, fresh = np.arange(2096) % 6, slice(96, None)
-    vectors, split = fixable.swamped(labels, seed, noise=1.0), np.where(np.arange(96) // 6 % 2, "query", "gallery")
-    columns, searched = ({"split": split}, np.flatnonzero(split == "gallery")) if seed % 2 else ({}, np.arange(96))
-    found = fix(numbered.looking_up(vectors), photos=numbered.rows(labels[:96], **columns), **SEARCH)
-    plain = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
-    fixed = (plain - found.mean) @ found.matrix
+def writes_a_file_on_even_noise(seed):
+    labels = np.arange(100) % 5
+    vectors = numbered.clusters(labels, 3, 128, seed)
+    return fix(numbered.looking_up(vectors), photos=numbered.rows(labels), **SEARCH).proven
 
-    def recall(rows):
-        rows = rows / np.linalg.norm(rows, axis=1, keepdims=True)
-        return np.mean(labels[searched][(rows[fresh] @ rows[searched].T).argmax(axis=1)] == labels[fresh])
 
-    return found.ledger[0].interval[0] <= recall(fixed) - recall(plain) <= found.ledger[0].interval[1]
+def covers_the_gain_on_new_photos(seed):
+    """The truth is the exported map's gain in mAP, averaged over ten new sets of as many photos."""
+    labels = np.arange(96) % 6
+    seen, *new = np.split(fixable.swamped(np.tile(labels, 11), seed, noise=1.0), 11)
+    found = fix(numbered.looking_up(seen), photos=numbered.rows(labels), **SEARCH)
+    new = [vectors / np.linalg.norm(vectors, axis=1, keepdims=True) for vectors in new]
+    gain = np.mean(
+        [numbered.truth((v - found.mean) @ found.matrix, labels)[1] - numbered.truth(v, labels)[1] for v in new]
+    )
+    return found.ledger[1].interval[0] <= gain <= found.ledger[1].interval[1]
 
 
 def test_no_gain_is_claimed_where_there_is_none():
@@ -187,7 +275,8 @@ def test_no_gain_is_claimed_where_there_is_none():
     [
         (writes_a_file_on_shuffled_labels, 0, 0.05),
         (writes_a_file_when_colour_blind, 0, 0.05),
-        (covers_the_gain_on_fresh_queries, 0.9, 1),
+        (writes_a_file_on_even_noise, 0, 0.05),
+        (covers_the_gain_on_new_photos, 0.9, 1),
     ],
 )
 def test_over_many_seeds(happens, least, most):

@@ -5,12 +5,14 @@ import pytest
 import torch
 from safetensors.numpy import save_file
 
-from latent_probes import ProbeError, load
+from latent_probes import ProbeError, evaluate, load
+from latent_probes.encoders.fix_file import read_origin
 from latent_probes.encoders.views import MappedEncoder
 from latent_probes.options.columns import columns_from
-from support import tiny
-from support.project import changes
+from support import numbered, tiny
+from support.project import ROOT, changes
 
+OLD_FIX = ROOT / "tests/formats/fix-0.3.0.safetensors"
 COUNTED = """
 import numpy as np
 
@@ -72,6 +74,7 @@ def test_each_fix_has_its_own_fingerprint_and_memory(tmp_path):
         ("pixels", 3072, {"mean": None}, "no usable fix"),
         ("pixels", 3072, {"mean": np.zeros(5)}, "no usable fix"),
         ("pixels", 3072, {"mean": np.full(3072, np.nan)}, "no usable fix"),
+        ("pixels", 3072, {"text_mean": np.zeros(5)}, "no usable fix"),
         ("pixels", 3072, {"matrix": np.zeros((3072, 4))}, "zero vector"),
         ("var", 12, {}, "the stand-in's codes change"),
     ],
@@ -80,6 +83,24 @@ def test_a_fix_that_cannot_be_used(base, width, changed, phrase, tmp_path, image
     fix(tmp_path / "fix", width, **changed)
     with pytest.raises(ProbeError, match=phrase):
         load(f"{base}+{tmp_path / 'fix'}").embed(images)
+
+
+def test_the_fix_that_release_0_3_0_wrote_loads_whole(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    vectors = numbered.clusters(numbered.SAMPLE_LABELS, 0.8)
+    vectors[:, :4] += 8 * np.random.RandomState(1).standard_normal((160, 4))
+    np.save("noisy", vectors)
+    models = {"plain": (plain := "py:support.numbered:table_noisy"), "fixed": f"{plain}+{OLD_FIX}"}
+    fixed, origin = load(models["fixed"]), read_origin(OLD_FIX)
+    np.testing.assert_allclose(
+        fixed.embed([numbered.photo(0)])[0, :4], [0.31431, -0.11494, -0.12712, -0.16269], atol=1e-4
+    )
+    assert (origin.version, origin.probes, origin.shrink, origin.text) == ("0.3.0", ["photos.retrieval"], 10, None)
+    assert fixed.describe().notes == []
+    photos = numbered.rows(numbered.SAMPLE_LABELS, group=numbered.SAMPLE_GROUPS)
+    results = evaluate(models, probes=["photos.retrieval"], photos=photos, cache=False)
+    before, after = (results.get("photos.retrieval", name) for name in models)
+    assert before.score == pytest.approx(0.475) and after.score > 0.9 and after.fitted_queries == 160
 
 
 def test_any_function_can_be_a_map(images):

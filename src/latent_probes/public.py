@@ -5,7 +5,7 @@ from latent_probes.encoders.base import Encoder, Tokenizer
 from latent_probes.encoders.loading import load
 from latent_probes.encoders.registry import Source
 from latent_probes.errors import ProbeError
-from latent_probes.fixing.front import fix
+from latent_probes.fixing.api import fix
 from latent_probes.gate.saved import read_results
 from latent_probes.probe import Claim, Probe, Twin
 from latent_probes.results.model import Results

@@ -16,6 +16,40 @@ def swamped(labels, seed=0, noise=0.5):
     return np.hstack([numbered.clusters(labels, noise, 20, seed), nuisance])
 
 
+WORDS = [first + second + "ka" for first in ("ba", "do", "fi") for second in ("ra", "se", "ti", "vo")]
+
+
+class TwoTowers:
+    """Images and texts of `WORDS` in two cones far apart, as in CLIP. Photo n is of word n % 12.
+
+    The photos vary most in four dimensions that tell little.
+    With `reads_those`, text describes those four, and is noise in the rest.
+    """
+
+    def __init__(self, reads_those=False):
+        rng, labels = np.random.RandomState(0), np.arange(720) % 12
+        meaning, hints = rng.randn(12, 26), 5 * rng.randn(12, 4)
+        varied = reads_those * hints[labels] + 3 * rng.randn(720, 4)
+        cone = np.stack([8 * rng.uniform(0.8, 1.6, 12)[labels], np.zeros(720)], axis=1)
+        self.images = np.hstack([meaning[labels] + 0.7 * rng.randn(720, 26), varied, cone])
+        described = [1.5 * rng.randn(12, 26), hints] if reads_those else [meaning, 0 * hints]
+        self.texts = np.hstack([*described, np.tile([0, 8], (12, 1))])
+
+    def __call__(self, images):
+        return numbered.looking_up(self.images)(images)
+
+    def embed_text(self, texts):
+        def vector(text):
+            named = [row for word, row in zip(WORDS, self.texts, strict=True) if word in text]
+            return named[0] if named else np.random.RandomState(zlib.crc32(text.encode())).randn(32)
+
+        return np.array([vector(text) for text in texts])
+
+
+def reads_what_varies():
+    return TwoTowers(reads_those=True)
+
+
 def resized(rng):
     shape = samples.shape(rng)
     return Grid([replace(shape, kind=kind, size=size) for size in (shape.size, 48)] for kind in rng.pick(SHAPES, 2))

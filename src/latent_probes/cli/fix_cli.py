@@ -10,7 +10,7 @@ from contextlib import closing, redirect_stdout
 import pytest
 
 from latent_probes.errors import ProbeError
-from latent_probes.fixing.front import fix_in
+from latent_probes.fixing.api import fix_in
 from latent_probes.gate.demands import includes
 from latent_probes.options.declarations import FIX_OPTIONS
 from latent_probes.options.given import RawOptions

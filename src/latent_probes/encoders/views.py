@@ -80,14 +80,23 @@ class BlockView(View):
 class MappedEncoder(View):
     """The base's image and text vectors through a map, and made unit. Its patches are the base's.
 
-    `apply` maps (n, d) to (n, k), each row by itself. `key` changes whenever the map does.
+    `apply` maps (n, d) to (n, k), each row by itself. Text vectors go through `prepare_text` before it.
+    `key` changes whenever either does.
     """
 
-    def __init__(self, base: Encoder, apply: Callable[[Array], Array], *, spec: str, key: str) -> None:
+    def __init__(
+        self,
+        base: Encoder,
+        apply: Callable[[Array], Array],
+        *,
+        spec: str,
+        key: str,
+        prepare_text: Callable[[Array], Array] = np.asarray,
+    ) -> None:
         if isinstance(base, StandIn):
             raise ProbeError(f"{spec}: the stand-in's codes change with each set of images. Map another encoder.")
         super().__init__(base, key)
-        self.spec, self._apply = spec, apply
+        self.spec, self._apply, self._prepare_text = spec, apply, prepare_text
         self.fingerprint = base.fingerprint and digest(base.fingerprint, key)
         self.fitted_on, self.notes = base.fitted_on, list[str]()
 
@@ -107,7 +116,7 @@ class MappedEncoder(View):
             return self.base.patches(images)
 
     def embed_text(self, texts: Sequence[str]) -> Array:
-        return self._mapped(self.base.embed_text(texts))
+        return self._mapped(self._prepare_text(self.base.embed_text(texts)))
 
     def text_key(self) -> str:
         return self.base.text_key()

@@ -1,8 +1,10 @@
-"""Does a photo choose its own label's caption, through the text tower?"""
+"""Through the text tower: does a photo choose its own label's caption, and does a caption find its photos?"""
 
 from __future__ import annotations
 
 import re
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,30 +12,59 @@ import numpy as np
 from latent_probes.encoders.base import require_finite
 from latent_probes.measures.figure import Figure
 from latent_probes.measures.whole_gallery import Answers, Contests, GalleryMeasure, Searcher
-from latent_probes.numerics.distances import unit
-from latent_probes.numerics.ranks import AnswerKey, retrieve
+from latent_probes.numerics.distances import Array, unit
+from latent_probes.numerics.ranks import AnswerKey, members, retrieve
 from latent_probes.numerics.rates import Units, group_numbers
 from latent_probes.stimuli.albums import Entry
 from latent_probes.stimuli.galleries import Gallery
 
 
-def _is_code(label: str) -> bool:
+def is_code(label: str) -> bool:
     """Such as 3, n02084071, class_3 or tensor(3): it has a digit, and no word that could name a thing."""
     words = set(re.findall(r"[^\W\d_]{3,}", label.lower())) - {"class", "label", "category", "item", "tensor"}
     return any(map(str.isdigit, label)) and not words
 
 
+def class_weights(labels: Sequence[str]) -> Array:
+    """A weight for each photo, under which every class counts alike."""
+    sizes = Counter(labels)
+    return np.array([1 / sizes[label] for label in labels])
+
+
 @dataclass(frozen=True)
-class ZeroShot(GalleryMeasure):
+class CaptionMeasure(GalleryMeasure):
+    """Makes a caption of each label."""
+
     #: With `{}` where the label goes.
     prompt: str
-    figure_names = ("recall", "recall_at_5")
 
     def caption(self, label: str) -> str:
         return self.prompt.replace("{}", label.replace("_", " "))
 
+
+@dataclass(frozen=True)
+class TextToImage(CaptionMeasure):
+    """Each label's caption ranks the query photos. A photo's value is the precision at its rank, so the mean is mAP."""
+
+    figure_names = ("map",)
+
+    def answer(self, searcher: Searcher) -> Answers:
+        own = [self.caption(query.label) for query in searcher.gallery.queries]
+        classes, precisions = members(own), np.empty(len(own))
+        texts = searcher.encoder.embed_text(list(classes))
+        require_finite(searcher.encoder.spec, texts)
+        for right, cosines in zip(classes.values(), texts @ searcher.vectors.queries[None].T, strict=True):
+            at_least_as_near = cosines >= cosines[right, None]
+            precisions[right] = at_least_as_near[:, right].sum(axis=1) / at_least_as_near.sum(axis=1)
+        return Answers([Figure("map", "mAP", precisions, class_weights(own))], controls={"chance": 1 / len(classes)})
+
+
+@dataclass(frozen=True)
+class ZeroShot(CaptionMeasure):
+    figure_names = ("recall", "recall_at_5")
+
     def notes(self, gallery: Gallery) -> list[str]:
-        codes = [label for label in gallery.labels if _is_code(label)]
+        codes = [label for label in gallery.labels if is_code(label)]
         if not codes:
             return []
         return [

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +14,18 @@ from latent_probes.encoders.opening import Opening
 from latent_probes.encoders.registry import Source
 from latent_probes.encoders.spec import Spec
 from latent_probes.encoders.views import MappedEncoder
-from latent_probes.errors import EncoderError, ProbeError
+from latent_probes.errors import EncoderError, NotApplicableError, ProbeError
 from latent_probes.numerics.distances import Array
+
+_NO_TEXT = {
+    "lost": "harms search by text, so it gives no text vectors. Search by text with the plain model and its index",
+    "unmeasured": "was not measured on text, so it gives no text vectors. "
+    "Make the fix again, with --probe-photos whose labels name what they show",
+}
+
+
+def _digest(array: Array) -> str:
+    return hashlib.sha256(array.astype("<f8").tobytes()).hexdigest()
 
 
 def _other_weights(origin: Origin, base: Encoder, file: Path) -> list[str]:
@@ -31,19 +42,42 @@ def _open(spec: Spec, opening: Opening) -> Encoder:
     assert spec.base and spec.overlay
     if spec.part:
         raise ProbeError(f"In {spec.text}, a fix has no parts. Remove #{spec.part}.")
-    mean, matrix = read_fix(file := spec.overlay)
+    mean, matrix, text_mean = read_fix(file := spec.overlay)
+    base, origin = opening.base(spec.base), read_origin(file)
+    text = origin.text if origin else None
 
-    def fixed(vectors: Array) -> Array:
+    def of_its_width(vectors: Array) -> Array:
         if vectors.shape[1] != len(matrix):
             raise EncoderError(
                 f"{file.name} is a fix for vectors of {len(matrix)} numbers, and {base.spec} gives "
                 f"{vectors.shape[1]}. Give the model and the readout that it was made for."
             )
-        return (vectors - mean) @ matrix
+        return vectors
 
-    base, key = opening.base(spec.base), hashlib.sha256(np.vstack([mean, matrix.T]).astype("<f8").tobytes()).hexdigest()
-    encoder = MappedEncoder(base, fixed, spec=spec.text, key=f"fix {matrix.shape} {key}")
-    if origin := read_origin(file):
+    def prepare_text(vectors: Array) -> Array:
+        if text_mean is not None:
+            return np.asarray(of_its_width(vectors) - text_mean + mean)  # the map then takes `mean` off again
+        if text in _NO_TEXT:
+            raise NotApplicableError(f"{file.name} {_NO_TEXT[text]}")
+        if origin:  # an index or a baseline may rest on the vectors that this file has always given
+            warnings.warn(
+                f"{file.name} is from release {origin.version}, and centres text on the images' mean, which can "
+                "harm search by text. Make the fix again.",
+                stacklevel=3,
+            )
+        return vectors
+
+    key = f"fix {matrix.shape} {_digest(np.vstack([mean, matrix.T]))}"
+    if text_mean is not None or text:
+        key += f" text {text if text_mean is None else _digest(text_mean)}"
+    encoder = MappedEncoder(
+        base,
+        lambda vectors: (of_its_width(vectors) - mean) @ matrix,
+        spec=spec.text,
+        key=key,
+        prepare_text=prepare_text,
+    )
+    if origin:
         encoder.fitted_on |= set(origin.photos)
         encoder.notes = _other_weights(origin, base, file)
     return encoder

@@ -1,8 +1,8 @@
-"""The exercise of a probe that asks its trials one by one."""
+"""The task of a probe that asks its trials one by one."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
@@ -12,12 +12,13 @@ import numpy as np
 from latent_probes.common.progress import progress_bar
 from latent_probes.encoders.base import Encoder, Images, require_finite
 from latent_probes.encoders.views import MappedEncoder
-from latent_probes.fixing.exercise import Exercise, Item, Marked, dealt
+from latent_probes.fixing.tasks import Candidate, FigureInfo, FixTask, Item, Scores, Split, folds, ties_of
 from latent_probes.measures.measure import Scored
 from latent_probes.numerics.distances import Array, unit
-from latent_probes.numerics.whitening import Lesson, LinearMap
+from latent_probes.numerics.whitening import Lesson
 from latent_probes.options.settings import Settings
 from latent_probes.probe import FromFiles, Probe
+from latent_probes.results.readings import Weighted
 from latent_probes.runner.trial_runs import photos_of
 from latent_probes.stimuli.images import pixel_digest
 from latent_probes.stimuli.rosters import MARK_LENGTH
@@ -25,14 +26,14 @@ from latent_probes.stimuli.subjects import Derived
 from latent_probes.stimuli.trials import Trial
 
 #: Drawn trials to fit on and choose the strength with; trials to prove on; and the most that are cut from files.
-PRACTICE_TRIALS, PROOF_TRIALS, MOST_FROM_FILES = 48, 48, 120
+TRAINING_TRIALS, TEST_TRIALS, MOST_FROM_FILES = 48, 48, 120
 
 
 class _Known(MappedEncoder):
-    """Gives one trial's vectors, which are known already. Its texts and patches are the mapped encoder's."""
+    """Gives one trial's vectors, which are known already. Its texts and patches are the base's."""
 
-    def __init__(self, base: Encoder, fix: LinearMap | None, vectors: Array) -> None:
-        super().__init__(base, fix or np.asarray, spec=base.spec, key="fix")
+    def __init__(self, base: Encoder, vectors: Array) -> None:
+        super().__init__(base, np.asarray, spec=base.spec, key="known")
         self._vectors = vectors
 
     def embed(self, images: Images) -> Array:
@@ -68,24 +69,33 @@ def _independent(items: Sequence[Item]) -> list[Item]:
     return taken
 
 
-class TrialExercise(Exercise):
+class TrialTask(FixTask):
     def __init__(
-        self, probe: Probe, encoder: Encoder, settings: Settings, fitted: bool, kin: Callable[[str], frozenset[str]]
+        self,
+        probe: Probe,
+        encoder: Encoder,
+        settings: Settings,
+        fitted: bool,
+        group_of: Callable[[str], frozenset[str]],
     ) -> None:
-        """`kin` gives the marks of a photo's whole group."""
-        self.probe, self.figures, self.inflations = probe, [("score", "score")], [1.0]
-        self._encoder, self._kin, self._embedded = encoder, kin, dict[Item, _Embedded]()
+        """`group_of` gives the ids of a photo's whole group."""
+        self.probe, self._encoder, self._group_of = probe, encoder, group_of
+        self._embedded: dict[Item, _Embedded] = {}
         if callable(probe.trial):
-            count = settings.trials if "trials" in settings.counted else PROOF_TRIALS
+            count = settings.trials if "trials" in settings.counted else TEST_TRIALS
             stream = f"fix {settings.seed}"  # no run has a seed that is not a number
-            self.folds = [_independent(self._items(probe.sample(settings.seed, count)))]
-            self.practice = self._items([probe.draw(stream, index) for index in range(PRACTICE_TRIALS * fitted)])
+            self.reserved = _independent(self._items(probe.sample(settings.seed, count)))
+            drawn = self._items([probe.draw(stream, index) for index in range(TRAINING_TRIALS * fitted)])
+            tested = ties_of(self.reserved)
+            self.train = [item for item in drawn if tested.isdisjoint(item.ties)]
+            self.validation_splits = [Split(fold) for fold in folds(self.train)]
+            self.test_splits = [Split(self.reserved)]
         else:
             limited = isinstance(probe.trial, FromFiles) and ("photo_trials" in settings.counted or not fitted)
-            self.practice = self._items(
-                probe.sample(settings.seed, settings.photo_trials if limited else MOST_FROM_FILES)
-            )
-            self.folds = dealt(_independent(self.practice))
+            self.train = self._items(probe.sample(settings.seed, settings.photo_trials if limited else MOST_FROM_FILES))
+            self.reserved = []
+            self.validation_splits = self.test_splits = [Split(fold) for fold in folds(_independent(self.train))]
+        self.on_photos = any(item.photos for item in self._embedded)
 
     def _items(self, trials: Sequence[Trial]) -> list[Item]:
         items = []
@@ -98,7 +108,7 @@ class TrialExercise(Exercise):
                 photos = frozenset(photos_of(trial, marks)[0])
                 sources = first.sources if isinstance(first := trial.stimuli[0], Derived) else ()
                 groups = {f"group {source.entry.group}" for source in sources}
-                items.append(item := Item(photos.union(marks, groups, *map(self._kin, photos)), photos))
+                items.append(item := Item(photos.union(marks, groups, *map(self._group_of, photos)), photos))
                 self._embedded[item] = _Embedded(trial, unit(vectors).astype(np.float32))
                 progress.update(len(images))
         return items
@@ -111,18 +121,24 @@ class TrialExercise(Exercise):
             stretch=[np.concatenate(kind) for kind in zip(*(lesson.stretch for lesson in lessons), strict=True)],
         )
 
-    def _scored(self, fix: LinearMap | None, trial: Trial, vectors: Array) -> Scored:
-        return self.probe.measure.score(_Known(self._encoder, fix, vectors), trial, _Undrawn(trial))
+    def _scored(self, candidate: Candidate | None, trial: Trial, vectors: Array) -> Scored:
+        encoder = candidate.on(self._encoder) if candidate else self._encoder
+        return self.probe.measure.score(_Known(encoder, vectors), trial, _Undrawn(trial))
 
-    def rehearse(self, fix: LinearMap, asked: Sequence[Item], known: Sequence[Item]) -> float:
-        every = [self._embedded[item] for item in asked]
-        return fmean(self._scored(fix, one.trial, fix(one.vectors)).rate for one in every)
+    def validate(self, candidates: Iterable[Candidate], split: Split) -> list[float] | None:
+        if not (trials := [self._embedded[item] for item in split.items]):
+            return None
+        return [
+            fmean(self._scored(candidate, one.trial, candidate.map(one.vectors)).rate for one in trials)
+            for candidate in candidates
+        ]
 
-    def mark(self, fix: LinearMap | None, items: Sequence[Item]) -> list[Marked]:
-        marked = []
-        for one in (self._embedded[item] for item in items):
-            vectors = fix(one.vectors) if fix else one.vectors
-            scored = self._scored(fix, one.trial, vectors)
-            blind = [self._scored(fix, one.trial, decoy).rate for decoy in self.probe.measure.decoys(vectors)]
-            marked.append(Marked([(scored.rate, 1)], fmean(blind) if blind else scored.controls.get("chance", 0)))
-        return marked
+    def test(self, candidate: Candidate | None, split: Split) -> Scores:
+        values: dict[Item, list[Weighted]] = {}
+        for item in split.items:
+            one = self._embedded[item]
+            vectors = candidate.map(one.vectors) if candidate else one.vectors
+            scored = self._scored(candidate, one.trial, vectors)
+            blind = [self._scored(candidate, one.trial, decoy).rate for decoy in self.probe.measure.decoys(vectors)]
+            values[item] = [(scored.rate, 1), (fmean(blind) if blind else scored.controls.get("chance", 0), 1)]
+        return Scores([FigureInfo("score", "score")], values)

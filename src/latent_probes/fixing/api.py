@@ -11,14 +11,16 @@ from typing import Any
 
 from latent_probes.api import chosen_probes, opened_run, probes_from
 from latent_probes.common.version import __version__
-from latent_probes.encoders.base import Encoder, Tokenizer
+from latent_probes.encoders.base import Tokenizer
 from latent_probes.encoders.fix_file import Origin, require_replaceable
 from latent_probes.errors import DataError, NotApplicableError, ProbeError
-from latent_probes.fixing.exercise import Exercise
-from latent_probes.fixing.gallery_exercise import GalleryExercise
-from latent_probes.fixing.ledger import Fix
-from latent_probes.fixing.proof import Proof
-from latent_probes.fixing.trial_exercise import TrialExercise
+from latent_probes.fixing.gallery_task import MOST_VALIDATED, GalleryTask, with_at_most
+from latent_probes.fixing.result import Fix, Line
+from latent_probes.fixing.tasks import FixTask
+from latent_probes.fixing.text import Captions, has_text_tower, text_outcome, text_probes
+from latent_probes.fixing.trial_task import TrialTask
+from latent_probes.fixing.validation import CrossValidation
+from latent_probes.measures.zero_shot import CaptionMeasure
 from latent_probes.options.declarations import FIX_OPTIONS
 from latent_probes.probe import FromGallery, Probe
 from latent_probes.runner.catalogue import Catalogue
@@ -63,8 +65,20 @@ def fix_in(runner: Runner, asked: list[str | Probe], also: list[str | Probe], ou
     encoder = runner.lineup.get(name := runner.settings.columns[0].name)
     if isinstance(encoder, Tokenizer):
         raise ProbeError(f"{name} is a tokenizer, which is scored by its tokens, so a map on vectors cannot fix it.")
-    exercises, notes = _exercises(runner, name, fitted, others)
-    proof = Proof(exercises[: len(fitted)], exercises[len(fitted) :])
+    tasks = [_task(runner, name, probe, fitted=True) for probe in fitted]
+    captions, on_text, notes = _text(runner, name)
+    validation = CrossValidation(tasks, captions)
+    ledger = [line for task in tasks for line in validation.proof(task)]
+    new_queries = [line for task in tasks for line in validation.effect(task, task.query_splits)]
+    new_classes = [line for task in tasks for line in validation.effect(task, task.class_splits)]
+    for probe in {probe.id: probe for probe in others + on_text}.values():
+        try:
+            cost, on_new_classes = _cost(validation, _task(runner, name, probe, fitted=False))
+        except (NotApplicableError, DataError) as error:
+            notes.append(f"The cost on {probe.id} is not measured: {str(error).rstrip('.')}.")
+        else:
+            ledger += cost
+            new_classes += on_new_classes
     origin = Origin(
         version=__version__,
         spec=runner.settings.columns[0].spec,
@@ -72,23 +86,52 @@ def fix_in(runner: Runner, asked: list[str | Probe], also: list[str | Probe], ou
         readout=encoder.describe().readout,
         probes=[probe.id for probe in fitted],
         seed=runner.settings.seed,
-        photos=sorted(proof.photos),
-        **proof.fix.strength._asdict(),
+        photos=sorted(validation.photos),
+        text=text_outcome(ledger),
+        **validation.strength._asdict(),
     )
     if encoder.fitted_on:
         notes.append(f"{name} has a fix already. The photos on which that one was fitted flatter both sides.")
-    found = Fix(proof.fix.mean, proof.fix.matrix, proof.lines(), origin, notes, has_text=_has_text(encoder))
+    found = Fix(
+        validation.final.map.mean,
+        validation.final.map.matrix(),
+        ledger,
+        origin,
+        new_queries=new_queries,
+        new_classes=new_classes,
+        text_mean=validation.final.text_mean if origin.text == "kept" else None,
+        notes=notes,
+    )
     if output and found.proven:
         found.save(output)
     return found
 
 
-def _has_text(encoder: Encoder) -> bool:
+def _cost(validation: CrossValidation, task: FixTask) -> tuple[list[Line], list[Line]]:
+    """On held-out data, and on new classes. Where the map saw none of a search's photos, none need be held out."""
+    if task.whole and not validation.has_trained_on(task.whole):
+        return validation.effect(task, [task.whole]), []
+    if not (lines := validation.effect(task, task.test_splits)):
+        raise DataError("too little of its data can be held out")
+    return lines, validation.effect(task, task.class_splits)
+
+
+def _text(runner: Runner, name: str) -> tuple[Captions | None, list[Probe], list[str]]:
+    """The captions and the probes that measure search by text, or else a note on why it cannot be measured."""
+    if not has_text_tower(runner.lineup.get(name)):
+        return None, [], []
+    probes = text_probes(runner.settings.prompt)
     try:
-        encoder.embed_text(["a photo"])
-    except ProbeError:
-        return False
-    return True
+        if runner.settings.photos is None or not OwnPhotos.of(runner.settings).gallery().labelled:
+            raise NotApplicableError("there are no labelled photos")
+        searcher = with_at_most(runner.searcher(probes[0], name), MOST_VALIDATED)
+        return Captions.of(searcher, runner.settings.prompt), probes, []
+    except (NotApplicableError, DataError) as error:
+        note = (
+            f"Search by text cannot be measured: {str(error).rstrip('.')}. So the fixed model refuses text. "
+            "To keep it, give --probe-photos whose labels name what they show."
+        )
+        return None, [], [note]
 
 
 def _probes(runner: Runner, asked: list[str | Probe], also: list[str | Probe]) -> tuple[list[Probe], list[Probe]]:
@@ -111,8 +154,8 @@ def _probes(runner: Runner, asked: list[str | Probe], also: list[str | Probe]) -
     ]
 
 
-def _kin(runner: Runner) -> Callable[[str], frozenset[str]]:
-    """For the mark of one of the photos of `--probe-photos`, those of its whole group."""
+def _groups(runner: Runner) -> Callable[[str], frozenset[str]]:
+    """For the id of one of the photos of `--probe-photos`, those of its whole group."""
     groups: dict[str, set[str]] = defaultdict(set)
     if runner.settings.photos is not None:
         gallery = OwnPhotos.of(runner.settings).gallery()
@@ -122,18 +165,15 @@ def _kin(runner: Runner) -> Callable[[str], frozenset[str]]:
     return lambda one: of_photo.get(one, frozenset())
 
 
-def _exercises(runner: Runner, name: str, fitted: list[Probe], others: list[Probe]) -> tuple[list[Exercise], list[str]]:
-    encoder, kin, notes = runner.lineup.get(name), _kin(runner), []
-    exercises: list[Exercise] = []
-    for probe in fitted + others:
-        try:
-            probe.measure.check(encoder)
-            if isinstance(probe.trial, FromGallery):
-                exercises.append(GalleryExercise(probe, runner.searcher(probe, name), probe in fitted))
-            else:
-                exercises.append(TrialExercise(probe, encoder, runner.settings, probe in fitted, kin))
-        except (NotApplicableError, DataError) as error:
-            if probe in fitted:
-                raise ProbeError(f"{probe.id} cannot be fixed: {str(error).rstrip('.')}.") from error
-            notes.append(f"The cost on {probe.id} is not measured: {str(error).rstrip('.')}.")
-    return exercises, notes
+def _task(runner: Runner, name: str, probe: Probe, *, fitted: bool) -> FixTask:
+    encoder = runner.lineup.get(name)
+    try:
+        probe.measure.check(encoder)
+        if not isinstance(probe.trial, FromGallery):
+            return TrialTask(probe, encoder, runner.settings, fitted, _groups(runner))
+        embeds_captions = isinstance(probe.measure, CaptionMeasure)  # one for each class that is searched
+        return GalleryTask(probe, runner.searcher(probe, name), fitted, MOST_VALIDATED if embeds_captions else None)
+    except (NotApplicableError, DataError) as error:
+        if fitted:
+            raise ProbeError(f"{probe.id} cannot be fixed: {str(error).rstrip('.')}.") from error
+        raise
