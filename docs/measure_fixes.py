@@ -1,62 +1,87 @@
-"""Measures the table in fix.md: python docs/measure_fixes.py GROCERY.csv OFFICE.csv SUBJECTS [ROW ...]"""
+"""Measures the figures in fix.md: python docs/measure_fixes.py GROCERY.csv [PART ...]"""
 
 import sys
-import tempfile
 from pathlib import Path
 
+import numpy as np
 import pandas
+from PIL import Image
 
-from latent_probes import evaluate, fix
+from latent_probes import fix, load
 
-SMALL, RESNET = "facebook/dinov2-small", "microsoft/resnet-50"
-
-
-def table(file: str) -> pandas.DataFrame:
-    rows = pandas.read_csv(file)
-    return rows.assign(path=[Path(file).parent / path for path in rows.path])
+SMALL, SIGLIP = "facebook/dinov2-small", "google/siglip-base-patch16-224"
+SEARCH, FIGURES = ["photos.retrieval"], ["recall@1", "mAP", "recall@5"]
 
 
-def carried_over(model: str, seen: pandas.DataFrame, others: pandas.DataFrame, probe: str, **options: str) -> None:
-    """Fit on some photos, and gate the exported file against the plain model on others."""
-    with tempfile.TemporaryDirectory() as folder:
-        print(found := fix(model, probes=[probe], photos=seen, output=Path(folder, "fix.safetensors"), **options))
-        if found.proven:
-            models = {"plain": model, "fixed": f"{model}+{found.file}"}
-            (comparison,) = evaluate(models, probes=[probe], photos=others, against="plain", **options).comparison
-            print(
-                "On the others:",
-                *(f"{c.label} {c.old:.3f} to {c.new:.3f} {c.interval}" for c in comparison.figures[:2]),
-            )
+def embedded(spec: str, rows: pandas.DataFrame) -> np.ndarray:
+    return load(spec).embed([Image.open(path) for path in rows.path])
 
 
-def half_of_the_classes(rows: pandas.DataFrame) -> tuple[pandas.DataFrame, pandas.DataFrame]:
-    first = rows.label.isin(sorted(set(rows.label))[1::2])
-    return rows[first], rows[~first]
+def figures(cosines: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Recall@1, mAP and recall@5 in plain NumPy, with one query to a row."""
+    right = np.take_along_axis(right, np.argsort(-cosines, axis=1), axis=1)
+    precisions = (right.cumsum(axis=1) / np.arange(1, right.shape[1] + 1) * right).sum(axis=1) / right.sum(axis=1)
+    return np.array([right[:, 0].mean(), precisions.mean(), right[:, :5].any(axis=1).mean()])
 
 
-def main(grocery: str, office: str, subjects: str, *asked: str) -> None:
-    def sites() -> None:
-        rows = table(office).groupby(["label", "domain"]).head(8)
-        first = rows.groupby(["label", "domain"]).cumcount() % 2 == 0
-        carried_over(SMALL, rows[first], rows[~first], "photos.retrieval")
+def among_themselves(vectors: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    unit, itself = vectors / np.linalg.norm(vectors, axis=1, keepdims=True), np.eye(len(labels), dtype=bool)
+    return figures(np.where(itself, -np.inf, unit @ unit.T), (labels[:, None] == labels) & ~itself)
 
-    def blurred() -> None:
-        rows = pandas.DataFrame(
-            {"path": file, "label": file.parent.name} for file in sorted(Path(subjects).glob("*/*"))
+
+def first_half(rows: pandas.DataFrame, seed: int) -> np.ndarray:
+    """Five of each product's ten photos."""
+    return (rows.sample(frac=1, random_state=seed).groupby("label").cumcount().sort_index() < 5).to_numpy()
+
+
+def halves(rows: pandas.DataFrame) -> None:
+    """Run `fix` on half of the photos, and set its headline beside what the other half gets."""
+    vectors, labels, runs, proven = embedded(SMALL, rows), rows.label.to_numpy(str), [], 0
+    for seed in range(20):
+        seen = first_half(rows, seed)
+        found = fix(SMALL, probes=SEARCH, photos=rows[seen][["path", "label"]])
+        new, proven = vectors[~seen], proven + found.proven
+        before, after = (among_themselves(some, labels[~seen]) for some in (new, (new - found.mean) @ found.matrix))
+        lines = zip(found.ledger, after - before, strict=True)
+        runs.append([(line.after - line.before, *line.interval, gain) for line, gain in lines])
+    print(f"Proven in {proven} of {len(runs)}")
+    for name, (claimed, low, high, true) in zip(FIGURES, np.transpose(runs, (1, 2, 0)), strict=True):
+        print(
+            f"{name}: claimed {claimed.mean():+.3f} ± {(high - low).mean() / 2:.3f}, true {true.mean():+.3f} "
+            f"({true.min():+.3f} to {true.max():+.3f}), covered {((low <= true) & (true <= high)).sum()} times"
         )
-        carried_over(RESNET, *half_of_the_classes(rows), "photos.blur", changes="blur")
 
-    rows = {
-        "queries": lambda: print(fix(SMALL, probes=["photos.retrieval"], photos=grocery)),
-        "products": lambda: carried_over(SMALL, *half_of_the_classes(table(grocery)), "photos.retrieval"),
-        "sites": sites,
-        "blur": blurred,
-        "hue": lambda: print(fix(SMALL, probes=["hue.transfer"], photos=grocery, trials=24)),
+
+def text(rows: pandas.DataFrame) -> None:
+    """Fit SigLIP on half of the photos of every third product, and search the other half by caption."""
+    products = sorted(set(rows.label))[::3]
+    rows = rows[rows.label.isin(products)]
+    seen, captions = first_half(rows, 0), [f"a photo of a {product}." for product in products]
+    right = np.array(products)[:, None] == rows.label.to_numpy(str)[~seen]
+    print(found := fix(SIGLIP, probes=SEARCH, photos=rows[seen][["path", "label"]]))
+    images, texts = embedded(SIGLIP, rows[~seen]), load(SIGLIP).embed_text(captions)
+    fixed = (images - found.mean) @ found.matrix
+    for name, queries, photos in [
+        ("plain", texts, images),
+        ("with the images' mean", (texts - found.mean) @ found.matrix, fixed),
+        ("with text_mean", (texts - found.text_mean) @ found.matrix, fixed),
+    ]:
+        cosines = queries @ photos.T / np.outer(np.linalg.norm(queries, axis=1), np.linalg.norm(photos, axis=1))
+        by_text, zero_shot = figures(cosines, right)[1], figures(cosines.T, right.T)[0]
+        print(f"{name}: text-to-image mAP {by_text:.3f}, zero-shot {zero_shot:.3f}")
+
+
+def main(grocery: str, *asked: str) -> None:
+    rows = pandas.read_csv(grocery)
+    rows = rows.assign(path=[Path(grocery).parent / path for path in rows.path])
+    parts = {
+        "halves": lambda: halves(rows),
+        "text": lambda: text(rows),
         "lighting": lambda: print(fix(SMALL, probes=["lighting.transfer"], photos=grocery, trials=24)),
     }
-    for name in asked or rows:
+    for name in asked or parts:
         print(f"\n== {name}", flush=True)
-        rows[name]()
+        parts[name]()
 
 
 if __name__ == "__main__":
