@@ -63,6 +63,22 @@ def test_two_copies_in_one_file_need_a_choice(base, tmp_path, images):
     np.testing.assert_allclose(load(f"{base}+{file}#teacher").embed(images), expected, atol=1e-5)
 
 
+def test_an_averaged_lightning_checkpoint_gives_the_average(base, tmp_path, images):
+    models = {"state_dict": tiny.build("dinov2", 1), "current_model_state": tiny.build("dinov2", 2)}
+    torch.save({key: tiny.prefixed("net.", m.state_dict()) for key, m in models.items()}, file := tmp_path / "c.ckpt")
+    for part, key in {"": "state_dict", "#net": "state_dict", "#current_model_state": "current_model_state"}.items():
+        expected = tiny.own_vectors("dinov2", models[key], images)
+        np.testing.assert_allclose(load(f"{base}+{file}{part}").embed(images), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("averaged", ["ema", "model_ema", "teacher"])
+def test_of_several_copies_the_average_is_suggested(averaged, base, tmp_path, images):
+    state = tiny.build("dinov2").state_dict()
+    torch.save({averaged: state, "schema": state}, tmp_path / "c.pt")
+    with pytest.raises(ProbeError, match=f"#{averaged}$"):
+        load(f"{base}+{tmp_path}/c.pt").embed(images)
+
+
 class Settings(dict):
     """As EasyDict and Lightning's AttributeDict are."""
 

@@ -18,6 +18,7 @@ from latent_probes.errors import NotApplicableError
 from support import deployed, exporting, tiny
 from support.exporting import Giving, to_onnx
 from support.photo_toys import made_up_photo
+from support.running import in_memory
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -246,6 +247,52 @@ def test_a_trace_that_is_random_or_holds_another_size_is_refused(dino, tmp_path)
     assert "model.eval()" in refusal(f"{dino.folder}+{dropping}", **TRUSTED)
     sized = traced(torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3 * 64 * 64, 4)), tmp_path / "sized.pt")
     assert "fails on pixels of shape (1, 3, 32, 32)" in refusal(f"{dino.folder}(image_size=32)+{sized}", **TRUSTED)
+
+
+class HoldsItsBatch(torch.nn.Module):
+    def __init__(self, size, then):
+        super().__init__()
+        self.size, self.then = size, then
+
+    def forward(self, pixels):
+        return self.then(pixels.reshape(self.size, -1))
+
+
+@pytest.mark.parametrize("size", [2, 5])
+@pytest.mark.parametrize("then", [torch.nn.Identity(), torch.nn.Linear(3 * 64 * 64, 8)], ids=["bare", "linear"])
+def test_a_graph_that_holds_its_batch_without_saying_so_is_given_that_batch(size, then, dino, tmp_path):
+    model, example = HoldsItsBatch(size, then).eval(), tiny.pixels(PHOTOS[:size])
+    expected = tiny.unit(then(tiny.pixels(PHOTOS).flatten(1)))
+    torch.jit.trace(model, example).save(str(tmp_path / "m.pt"))
+    gives(f"{dino.folder}+{tmp_path}/m.pt", expected, **TRUSTED)
+    gives(f"{dino.folder}+{to_onnx(model, (example,), tmp_path / 'm.onnx')}", expected)
+
+
+class OnACard(torch.nn.Module):
+    def forward(self, pixels):
+        return pixels.flatten(1) + torch.zeros(1, device="cuda:99")
+
+
+class Complains(torch.nn.Module):
+    def forward(self, pixels):
+        if pixels.sum() != 0:
+            raise ValueError("the licence has run out")
+        return pixels.flatten(1)
+
+
+@pytest.mark.parametrize(("model", "said"), [(OnACard(), "--probe-device"), (Complains(), "the licence has run out")])
+def test_a_failure_keeps_its_cause_and_does_not_blame_the_image_size(model, said, dino, tmp_path):
+    torch.jit.script(model).save(str(tmp_path / "m.pt"))
+    message = refusal(f"{dino.folder}+{tmp_path}/m.pt", device="cpu", **TRUSTED)
+    assert said in message and "image_size" not in message and "Traceback" not in message
+
+
+def test_a_frozen_module_runs_from_a_file_and_in_memory(dino, tmp_path):
+    frozen = torch.jit.freeze(torch.jit.trace(dino.first, EXAMPLE, check_trace=False))
+    frozen.save(str(tmp_path / "m.pt"))
+    gives(f"{dino.folder}+{tmp_path}/m.pt", dino.vectors, **TRUSTED)
+    encoder = in_memory(frozen, lambda image: tiny.pixels([image])[0], batch_size=1)
+    np.testing.assert_allclose(encoder.embed(PHOTOS), dino.vectors, atol=1e-5)
 
 
 class Stage(enum.Enum):

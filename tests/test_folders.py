@@ -95,6 +95,52 @@ def test_a_sentence_transformers_folder(tmp_path, images):
         load(tmp_path / "st")
 
 
+def test_the_settings_of_a_sentence_transformers_folder_apply(tmp_path, images):
+    base = tiny.save(tiny.build("clip", 1), tmp_path / "base")
+    folder = tiny.save(model := tiny.build("clip"), tmp_path / "st")
+    tiny.tokenizer(base), tiny.tokenizer(folder)
+    (folder / "modules.json").write_text(json.dumps([{"path": "", "type": "modules.Transformer"}]))
+    text = load(folder).embed_text(["a red star"])[:, :8]
+    assert load(folder).embed(images).shape == (5, 24)  # and these are now in the cache
+
+    settings = {"truncate_dim": 8, "prompts": {"query": "a red "}, "default_prompt_name": "query"}
+    (folder / "config_sentence_transformers.json").write_text(json.dumps(settings))
+    processing = {"processing_kwargs": {"image": {"do_normalize": False}}}
+    (folder / "sentence_bert_config.json").write_text(json.dumps(processing))
+    pixels = tiny.processor()(images=images, do_normalize=False, return_tensors="pt").pixel_values
+    expected = tiny.unit(tiny.features(model.get_image_features(pixel_values=pixels))[:, :8])
+    for encoder in (load(folder), load(f"{base}+{folder}")):
+        np.testing.assert_allclose(encoder.embed(images), expected, atol=1e-5)
+        np.testing.assert_allclose(encoder.embed_text(["star"]), text / np.linalg.norm(text), atol=1e-5)
+    configure(folder, "config_sentence_transformers.json", truncate_dim="8")
+    with pytest.raises(ProbeError, match="truncate_dim of '8'"):
+        load(folder)
+
+
+def test_naflex_takes_a_number_of_patches_and_no_image_size(tmp_path, images):
+    model = tiny.trained(tf.Siglip2VisionModel(tf.Siglip2VisionConfig(**tiny.LAYERS, patch_size=8, num_patches=16)))
+    model.save_pretrained(tmp_path)
+    (processor := tiny.pillow_processor("Siglip2")(patch_size=8, max_num_patches=16)).save_pretrained(tmp_path)
+    expected = model(*processor(images=images, max_num_patches=64, return_tensors="pt").values()).pooler_output
+    np.testing.assert_allclose(load(f"{tmp_path}(max_num_patches=64)").embed(images), tiny.unit(expected), atol=1e-5)
+    with pytest.raises(ProbeError, match="Give max_num_patches instead"):
+        load(f"{tmp_path}(image_size=64)").embed(images)
+
+
+@pytest.mark.parametrize(
+    ("name", "argument", "said"),
+    [
+        ("resnet", "max_num_patches=64", "Give image_size instead"),
+        ("resnet", "image_size=[96, 96]", "one whole number"),
+        ("resnet", "dtype=float16", "--probe-dtype"),
+        ("mae", "mask_ratio=0.5", "every patch is read"),
+    ],
+)
+def test_an_argument_that_would_change_nothing_is_refused(name, argument, said, tmp_path, images):
+    with pytest.raises(ProbeError, match=said):
+        load(f"{tiny.save(tiny.build(name), tmp_path / 'm')}({argument})").embed(images)
+
+
 @pytest.mark.parametrize("named_by", ["config", "index"])
 def test_the_key_covers_weights_under_another_name(named_by, tmp_path, images):
     folder = tiny.save(model := tiny.build("dinov2"), tmp_path / "m")

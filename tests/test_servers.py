@@ -1,5 +1,9 @@
 """A server as the model: a local one that reorders, stalls, limits the rate and drops replies."""
 
+import shutil
+import ssl
+import subprocess
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -121,6 +125,59 @@ def test_an_address_with_a_secret_is_refused_and_not_repeated(form, server):
     with pytest.raises(ProbeError, match=TOKEN) as error:
         evaluate(form.format(secret=SECRET, place=server.url.removeprefix("http://")))
     assert SECRET not in str(error.value) and not server.sizes
+
+
+def test_a_server_that_embeds_the_data_uri_as_text_is_refused(server):
+    server.reads_text = True
+    with pytest.raises(EncoderError, match="as text"):
+        load(server.spec).embed(IMAGES[:1])
+    assert server.sizes == [4]
+
+
+def test_a_noisy_image_server_is_not_taken_for_one_of_texts(server):
+    rng = np.random.default_rng(0)
+    server.embed = lambda images: plain_search.unit(toys.thumbnails()(images)) + rng.normal(0, 0.03, (len(images), 48))
+    assert load(server.spec).embed(IMAGES[:2]).shape == (2, 48)
+
+
+def test_a_change_of_model_is_an_error_that_names_both(server):
+    (encoder := load(server.spec)).embed(IMAGES[:2])
+    server.model = None
+    encoder.embed(IMAGES[2:4])
+    server.model = "toy-next"
+    with pytest.raises(EncoderError, match="from toy to toy-next"):
+        encoder.embed(IMAGES[4:6])
+
+
+@pytest.mark.parametrize(("room", "sizes"), [(3.5, [3, 3, 1]), (0.5, [1] * 7)])
+def test_a_request_is_limited_in_bytes(room, sizes, server, monkeypatch):
+    (encoder := load(server.spec)).describe()
+    monkeypatch.setattr(remote, "MOST_BYTES", room * len(remote._data_uri(IMAGES[0])))
+    server.sizes.clear()
+    np.testing.assert_allclose(encoder.embed(IMAGES[:7]), VECTORS[:7], atol=1e-6)
+    assert server.sizes == sizes
+
+
+def test_a_large_image_is_sent_in_blocks_that_each_have_the_timeout(server, monkeypatch):
+    sent, connection = [], remote.urllib3.connection.HTTPConnection
+    send = connection.send
+    monkeypatch.setattr(connection, "send", lambda self, data: sent.append(len(data)) or send(self, data))
+    load(server.spec).embed([Image.fromarray(np.random.default_rng(0).integers(0, 256, (600, 600, 3), "u1"))])
+    assert sum(sent) > 10**6 and max(sent) < 10**5
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="openssl makes the certificate")
+def test_an_untrusted_certificate_is_named_at_once_and_the_remedy_works(tmp_path, monkeypatch):
+    pem, key = tmp_path / "own.pem", tmp_path / "own.key"
+    command = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=own -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*command.split(), "-out", pem, "-keyout", key], check=True, capture_output=True)
+    (tls := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(pem, key)
+    monkeypatch.setattr(remote.urllib3.Retry, "sleep", lambda *_: pytest.fail("it was tried again"))
+    with Server(toys.thumbnails(), tls) as server:
+        with pytest.raises(EncoderError, match=r"not trusted.*SSL_CERT_FILE"):
+            load(server.spec).embed(IMAGES[:1])
+        monkeypatch.setenv("SSL_CERT_FILE", str(pem))
+        np.testing.assert_allclose(load(server.spec).embed(IMAGES[:1]), VECTORS[:1], atol=1e-6)
 
 
 def test_another_model_than_the_one_asked_for_is_noted(server):

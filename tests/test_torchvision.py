@@ -308,3 +308,39 @@ def test_a_torchvision_data_set_gives_its_class_names_and_the_score_of_its_folde
     assert labels_by_number(turned) == {n: {"cat": "2", "dog": "1", "owl": "0"}[label] for n, label in labels.items()}
     with pytest.raises(ProbeError, match="without the model's preprocessing"):
         labels_by_number(torchvision.datasets.ImageFolder(tmp_path, torchvision.transforms.ToTensor()))
+
+
+def test_coca_gives_the_vectors_of_its_own_encode_image_and_encode_text(tmp_path, images):
+    config, text = open_clip.get_model_config("coca_ViT-B-32"), {"width": 32, "heads": 2, "layers": 1}
+    config["vision_cfg"] |= {"image_size": 32, "layers": 1, "width": 32, "head_width": 16, "patch_size": 8}
+    config |= {"embed_dim": 32} | {key: config[key] | text for key in ("text_cfg", "multimodal_cfg")}
+    (tmp_path / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
+    model, _, transform = open_clip.create_model_and_transforms(f"local-dir:{tmp_path}")
+    torch.save(model.eval().state_dict(), tmp_path / "open_clip_pytorch_model.bin")
+    shown = [image.rotate(20) for image in images]  # the anchors' pass also asks for patches, and takes another path
+    for encoder in (load(tmp_path), in_memory(model)):
+        np.testing.assert_allclose(
+            encoder.embed(images + shown), open_clips_own(model, transform, images + shown), atol=1e-5
+        )
+        np.testing.assert_allclose(encoder.embed_text(TEXTS), open_clips_text(model), atol=1e-5)
+
+
+def test_quick_gelu_can_be_turned_off(tmp_path, images):
+    model, transform = open_clip_folder(tmp_path / "m")
+    config = json.loads((file := tmp_path / "m/open_clip_config.json").read_text())
+    file.write_text(json.dumps(config | {"model_cfg": config["model_cfg"] | {"quick_gelu": True}}))
+    vectors = load(f"{tmp_path}/m(quick_gelu=False)").embed(images)
+    np.testing.assert_allclose(vectors, open_clips_own(model, transform, images), atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["test_resnet", "test_vit"])
+def test_a_timm_model_inside_transformers_classifier_is_read_as_its_folder_is(name, tmp_path, images):
+    settings = timm.create_model(name).pretrained_cfg | {"mean": (0.1, 0.2, 0.3), "crop_pct": 0.8}
+    config = tf.TimmWrapperConfig(architecture=name, num_labels=3, pretrained_cfg=settings)
+    (model := tiny.trained(tf.TimmWrapperForImageClassification(config), 0.03)).save_pretrained(tmp_path)
+    processor, saved = tf.TimmWrapperImageProcessor(pretrained_cfg=settings), load(tmp_path)
+    features = model.timm_model.forward_features(processor(images).pixel_values)
+    expected = tiny.unit(model.timm_model.forward_head(features, pre_logits=True))
+    for encoder in (saved, in_memory(model.train()), in_memory(model, processor)):
+        np.testing.assert_allclose(encoder.embed(images), expected, atol=1e-5)
+        assert encoder.describe().preprocessing == saved.describe().preprocessing

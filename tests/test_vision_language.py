@@ -139,3 +139,10 @@ def test_qwens_tower_cannot_be_read_alone(tmp_path, images):
 def test_nothing_is_left_on_the_cpu(name, tmp_path, images):
     saved(name, tmp_path / "m")
     assert stays_on_meta(tmp_path / "m", images) == {"vector", "patches"}
+
+
+def test_qwen_takes_a_number_of_pixels_and_no_image_size(tmp_path, images):
+    saved("qwen2_vl", tmp_path)
+    assert load(f"{tmp_path}(max_pixels={100 * 100})").patches(images[:1]).shape[1:3] == (6, 6)
+    with pytest.raises(ProbeError, match="max_pixels instead"):
+        load(f"{tmp_path}(image_size=96)").embed(images)

@@ -4,9 +4,15 @@ import base64
 import io
 import json
 import threading
+import zlib
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from PIL import Image
+
+
+def _trigrams(text):
+    codes = [zlib.crc32(text[at : at + 3].encode()) % 64 for at in range(min(len(text), 300))]
+    return [codes.count(code) for code in range(64)]
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -29,6 +35,9 @@ class Handler(BaseHTTPRequestHandler):
             return self.reply(401, {"detail": f"{given} is not known"})
         if len(request["input"]) > 32 or request["modality"] != "image":
             return self.reply(422, {"detail": "at most 32 images"})
+        if server.reads_text:
+            rows = [{"index": at, "embedding": _trigrams(uri)} for at, uri in enumerate(request["input"])]
+            return self.reply(200, {"data": rows})
         images = [Image.open(io.BytesIO(base64.b64decode(uri.partition(",")[2]))) for uri in request["input"]]
         rows = [{"index": at, "embedding": row.tolist()} for at, row in enumerate(server.embed(images))][::-1]
         match trouble:
@@ -45,7 +54,7 @@ class Handler(BaseHTTPRequestHandler):
             case bytes():
                 self.reply(200, trouble)
             case _:
-                self.reply(200, {"model": "toy", "data": trouble(rows) if trouble else rows})
+                self.reply(200, {"model": server.model, "data": trouble(rows) if trouble else rows})
 
 
 class Server(ThreadingHTTPServer):
@@ -54,10 +63,13 @@ class Server(ThreadingHTTPServer):
     A trouble is a word that `Handler` knows, a status, a whole body, or a function that changes the rows.
     """
 
-    def __init__(self, embed):
+    def __init__(self, embed, tls=None):
         super().__init__(("127.0.0.1", 0), Handler)
         self.embed, self.token, self.troubles, self.usually, self.sizes = embed, None, [], None, []
-        self.url = f"http://127.0.0.1:{self.server_port}/embeddings"
+        self.model, self.reads_text = "toy", False
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}/embeddings"
         self.spec, self.stopping = f"{self.url}#toy", threading.Event()
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 

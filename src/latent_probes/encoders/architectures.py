@@ -12,6 +12,9 @@ TEXT_READOUTS = {"clip": "projected", "metaclip_2": "projected", "siglip": "pool
 #: Models whose `get_image_features` gives the tokens that their language model is given, and nothing else.
 LLM_INPUT_MODELS = ("llava", "llava_next", "vipllava", "paligemma", "gemma3", "qwen2_vl", "qwen2_5_vl")
 
+#: Their class NAMEForImageClassification reads the mean of the patches, and never trains the tower's pooled output.
+MEAN_CLASSIFIERS = {"clip": "CLIP", "metaclip_2": "MetaClip2", "siglip": "Siglip", "siglip2": "Siglip2"}
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -65,6 +68,11 @@ def layout_of(config: Any) -> Layout:
     """A configuration that subclasses a known one has its layout."""
     names = (getattr(kind, "model_type", "") for kind in type(config).__mro__)
     return next((LAYOUTS[name] for name in names if name in LAYOUTS), UNKNOWN)
+
+
+def classifies_the_mean(kind: type) -> bool:
+    names = {f"{name}ForImageClassification" for name in MEAN_CLASSIFIERS.values()}
+    return any(parent.__name__ in names for parent in kind.__mro__)
 
 
 def feeds_language_model(config: Mapping[str, Any]) -> bool:

@@ -20,6 +20,8 @@ Images: TypeAlias = Sequence[Image.Image]
 
 #: Unit vectors of unrelated images that all lie this close (a cosine of 0.99995) have collapsed.
 COLLAPSED = 0.01
+#: Photos can be far more alike than that. Under this distance, a cosine in float32 can no longer rank them.
+_ONE_VECTOR = 1e-3
 CARD_BATCH = 64
 NO_BLOCKS = "its blocks cannot be read"
 #: The readout of a model that gives a vector without saying how.
@@ -161,6 +163,23 @@ def require_finite(spec: str, values: Array) -> None:
         raise EncoderError(
             f"{spec} gives non-finite output (NaN or infinity). Check its weights, "
             "and use --probe-dtype float32 if it ran in half precision."
+        )
+
+
+def require_width(spec: str, known: int, width: int) -> None:
+    if width != known:
+        raise EncoderError(
+            f"{spec} changes the width of its vectors, from {known} numbers to {width}. Return one width for every "
+            "image, of whatever size. If the model has a fingerprint, change that whenever the model changes."
+        )
+
+
+def require_distinct(spec: str, photos: Array) -> None:
+    """`photos` are the unit vectors of a gallery."""
+    if len(photos) > 1 and np.linalg.norm(np.ptp(photos, axis=0)) < _ONE_VECTOR:
+        raise EncoderError(
+            f"{spec} has collapsed on your photos: it gives one vector for all {len(photos)}. Check how it "
+            "preprocesses images of their size, and that it returns no default vector after an error."
         )
 
 

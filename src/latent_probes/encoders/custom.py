@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Sequence, Sized
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from latent_probes.encoders.base import CUSTOM, Description, Images
+from latent_probes.encoders.base import CUSTOM, Description, Images, require_width
 from latent_probes.encoders.cache import Cache, digest
 from latent_probes.encoders.cached import CachedEncoder, CachedTokenizer
 from latent_probes.encoders.engine import Engine, Options, Outputs
@@ -107,7 +107,10 @@ class CallableBackend:
     def _shaped(self, value: Any, count: int, *axes: str, of: str = "images") -> Array:
         try:
             array = _numpy(value)
-        except ValueError:
+        except ValueError:  # its rows are ragged
+            widths = sorted({len(row) for row in value if isinstance(row, Sized)})
+            if axes == ("d",) and widths:
+                require_width(self.spec, widths[0], widths[-1])
             array = np.array(None)
         if array.ndim != 1 + len(axes) or len(array) != count or array.dtype.kind not in "fiub":
             got = f"shape {array.shape}" if array.dtype.kind in "fiub" else f"a {type(value).__name__}"

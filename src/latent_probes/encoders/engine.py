@@ -10,15 +10,16 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 from PIL import Image
 
 from latent_probes.common.progress import ahead, chunks
-from latent_probes.encoders.base import Description, Images, checked, require_finite, require_spread
+from latent_probes.encoders.base import Description, Images, checked, require_finite, require_spread, require_width
 from latent_probes.encoders.cache import Cache, digest
 from latent_probes.encoders.inputs import Inputs
+from latent_probes.encoders.packed_bits import dimmed, may_be_packed
 from latent_probes.encoders.spec import LLM_INPUT, READOUTS
 from latent_probes.encoders.texts import EmbedTexts
 from latent_probes.errors import EncoderError, NotApplicableError, ProbeError, one_line
@@ -26,13 +27,14 @@ from latent_probes.numerics.distances import Array, unit
 from latent_probes.stimuli.stills import digest_of
 from latent_probes.stimuli.study import ANCHORS
 
+T = TypeVar("T")
 #: For each kind of output, one array for each image.
 Outputs: TypeAlias = dict[str, Sequence[Array]]
 
 #: The kinds of a block's outputs start with this, as in "block 3 cls" and "block 3 patches".
 BLOCK = "block "
-#: The name of a cached description. It changes with the fields of `Description`.
-_DESCRIBED = "description 3"
+#: The name of a cached description, with the width of the vectors. It changes with the fields of `Description`.
+_DESCRIBED = "description 4"
 #: Seconds for an image. Behind a quicker model, or the cache, a second thread only fights this one for the interpreter.
 _WORTH_OVERLAPPING = 5e-4
 _EVERY_BLOCK = range(1, 10_000)
@@ -57,6 +59,8 @@ class Options:
     seed: int = 0
     #: The readout in the baseline. A vision-language model keeps to it, unless `readout` is given.
     recorded_readout: str | None = None
+    #: Whether the user named the device. If not, a model that fails on MPS runs on the CPU.
+    device_is_named: bool = False
 
     def for_language_model(self) -> Options:
         recorded = self.recorded_readout if self.recorded_readout in READOUTS else None
@@ -102,12 +106,15 @@ class Engine:
         self.owns_weights = True
         #: Whether its last forward pass took long enough for the host to work meanwhile.
         self.keeps_waiting = False
+        #: It is told of a failed forward pass, and says whether the model would now be built on another device.
+        self.falls_back: Callable[[Exception], bool] = lambda error: False
         self._build, self._still_valid = build, still_valid
         self._backend: Backend | None = None
         self._description: Description | None = None
         self._block_outputs: list[str] | None = None
         self._seen: set[str] = set()
         self._may_be_packed = False
+        self._width: int | None = None
 
     @property
     def backend(self) -> Backend:
@@ -129,7 +136,9 @@ class Engine:
 
     def describe(self) -> Description:
         if self._description is None:
-            self._description = Description(**self.fact(lambda: self._describe(self._inspect(self.blocks)), _DESCRIBED))
+            found = self.fact(lambda: self._describe(self._inspect(self.blocks)), _DESCRIBED)
+            self._keep_to_width(found.pop("width"))
+            self._description = Description(**found)
         return self._description
 
     def block_outputs(self) -> list[str]:
@@ -147,16 +156,32 @@ class Engine:
 
     def _describe(self, kinds: list[str]) -> dict[str, Any]:
         outputs = sorted(kind for kind in kinds if not kind.startswith(BLOCK))
-        return asdict(replace(self.backend.describe(), outputs=outputs, may_be_packed=self._may_be_packed))
+        description = replace(self.backend.describe(), outputs=outputs, may_be_packed=self._may_be_packed)
+        return asdict(description) | {"width": self._width}
 
     def _inspect(self, blocks: Collection[int]) -> list[str]:
         """Run the anchors and give the kinds of output. Cache nothing of a model that has collapsed."""
         anchors = _by_digest([anchor.draw() for anchor in ANCHORS])
-        batches = list(self._batches(anchors, True, blocks))
-        outputs: Outputs = {kind: [a for _, out in batches for a in out[kind]] for kind in batches[0][1]}
+        given = self._all_outputs(anchors, True, blocks)
+        outputs = self._finished(given)
         require_spread(self.spec, np.array(outputs["vector"]))
+
+        def of_dimmed() -> Array:
+            images = _by_digest([dimmed(image) for image in anchors.values()])
+            return np.array(self._all_outputs(images, False, ())["vector"])
+
+        self._may_be_packed = "tokens" not in outputs and may_be_packed(np.array(given["vector"]), of_dimmed)
         self._keep(list(anchors), outputs)
         return list(outputs)
+
+    def _all_outputs(self, images: dict[str, Image.Image], patches: bool, blocks: Collection[int]) -> Outputs:
+        batches = [outputs for _, outputs in self._batches(images, patches, blocks)]
+        return {kind: [array for outputs in batches for array in outputs[kind]] for kind in batches[0]}
+
+    def _keep_to_width(self, width: int) -> None:
+        """The first width that is met, in the cache or from the model, holds for every vector."""
+        self._width = self._width or width
+        require_width(self.spec, self._width, width)
 
     def fact(self, compute: Callable[[], Any], *parts: object) -> Any:
         return self.store.fact(digest(self.key, *parts), compute)
@@ -165,7 +190,7 @@ class Engine:
         """Something else that the backend can work out, cached under `parts`."""
 
         def fresh() -> Array:
-            value = compute(self.backend)
+            value = self._on_some_device(compute)
             require_finite(self.spec, value)
             self._still_valid()
             return value
@@ -189,6 +214,8 @@ class Engine:
             raise NotApplicableError(f"its output has no known grid of {kind}")
         digests = [digest_of(image) for image in viewed]
         found = {p: hit for p in set(digests) if (hit := self.store.get(self._entry(p, kind))) is not None}
+        for vector in found.values() if kind == "vector" else ():
+            self._keep_to_width(len(vector))
         self.count(0, len(found.keys() - self._seen))
         self._seen.update(found)
         found |= self._compute({p: image for p, image in zip(digests, viewed, strict=True) if p not in found}, kind)
@@ -204,7 +231,8 @@ class Engine:
         fresh: dict[str, Array] = {}
         if not missing:
             return fresh
-        for start, outputs in self._batches(missing, kind.endswith("patches"), self.blocks):
+        for start, given in self._batches(missing, kind.endswith("patches"), self.blocks):
+            outputs = self._finished(given)
             done = digests[start : start + len(outputs["vector"])]
             self._keep(done, outputs)
             if kind not in outputs:
@@ -222,35 +250,56 @@ class Engine:
     def _batches(
         self, images: dict[str, Image.Image], patches: bool, blocks: Collection[int]
     ) -> Iterator[tuple[int, Outputs]]:
-        """Each batch's first index and checked outputs. A batch that runs out of memory is halved."""
-        backend, start = self.backend, 0
+        """Each batch's first index and raw outputs. A batch that runs out of memory is halved."""
+        prepare, start = self.backend.prepare, 0
         batches = map(dict, chunks(list(images.items()), self.batch_size))
-        for prepared in ahead(partial(self.inputs.take, backend.prepare), batches, self.keeps_waiting):
+        for prepared in ahead(partial(self.inputs.take, prepare), batches, self.keeps_waiting):
             while prepared:
                 batch, began = prepared[: self.batch_size], time.perf_counter()
-                try:
-                    outputs = backend.forward(batch, patches, blocks)
-                except ProbeError:
-                    raise
-                except Exception as error:
-                    if not _out_of_memory(error):
-                        frame = traceback.extract_tb(error.__traceback__)[-1]
-                        raise EncoderError(
-                            f"{self.spec} raised {one_line(error)} (in {Path(frame.filename).name}, line "
-                            f"{frame.lineno}). Check that it runs on a list of RGB images."
-                        ) from error
-                    if len(batch) == 1:
-                        raise EncoderError(
-                            f"{self.spec} runs out of memory on one image. Use another --probe-device or --probe-dtype."
-                        ) from error
+                if (outputs := self._forward(batch, patches, blocks)) is None:
                     self.batch_size = len(batch) // 2
                     continue
                 self.keeps_waiting = time.perf_counter() - began > _WORTH_OVERLAPPING * len(batch)
                 self.count(len(batch), 0)
-                if self._description is None:
-                    self._may_be_packed = "tokens" not in outputs and _may_be_packed(np.concatenate(outputs["vector"]))
-                yield (start, {kind: [self._finish(kind, a) for a in arrays] for kind, arrays in outputs.items()})
+                for vector in outputs["vector"]:
+                    self._keep_to_width(len(vector))
+                yield start, outputs
                 prepared, start = prepared[len(batch) :], start + len(batch)
+
+    def _forward(self, batch: Sequence[Any], patches: bool, blocks: Collection[int]) -> Outputs | None:
+        """None where a smaller batch might fit in memory."""
+
+        def run(backend: Backend) -> Outputs | None:
+            try:
+                return backend.forward(batch, patches, blocks)
+            except ProbeError:
+                raise
+            except Exception as error:
+                if not _out_of_memory(error):
+                    frame = traceback.extract_tb(error.__traceback__)[-1]
+                    raise EncoderError(
+                        f"{self.spec} raised {one_line(error)} (in {Path(frame.filename).name}, line "
+                        f"{frame.lineno}). Check that it runs on a list of RGB images."
+                    ) from error
+                if len(batch) == 1:
+                    raise EncoderError(
+                        f"{self.spec} runs out of memory on one image. Use another --probe-device or --probe-dtype."
+                    ) from error
+                return None
+
+        return self._on_some_device(run)
+
+    def _on_some_device(self, run: Callable[[Any], T]) -> T:
+        try:
+            return run(self.backend)
+        except Exception as error:
+            if not self.falls_back(error):
+                raise
+        self._backend = None
+        return run(self.backend)
+
+    def _finished(self, outputs: Outputs) -> Outputs:
+        return {kind: [self._finish(kind, array) for array in arrays] for kind, arrays in outputs.items()}
 
     def _finish(self, kind: str, array: Array) -> Array:
         require_finite(self.spec, array)
@@ -261,14 +310,6 @@ class Engine:
                 f"{self.spec} has collapsed: it gives a zero vector, which has no direction. Check its weights."
             )
         return unit(array).astype(np.float32)
-
-
-def _may_be_packed(values: Array) -> bool:
-    """Whether they are bytes, or whole numbers that fill a wider word. Signs and single bits are neither."""
-    low, high = float(values.min()), float(values.max())
-    are_bytes = ((low >= 0 and high <= 255) or (low >= -128 and high <= 127)) and high - low > 2
-    are_words = any(2 ** (bits - 2) <= max(high, -low) <= 2**bits for bits in (16, 32, 64))
-    return (are_bytes or are_words) and bool((values % 1 == 0).all())
 
 
 def _by_digest(images: Images) -> dict[str, Image.Image]:

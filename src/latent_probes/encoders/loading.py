@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -39,7 +40,7 @@ def load(
             raise ProbeError(f"Unknown {name} {value!r}. Use one of: {', '.join(choices)}.")
     store = Cache(None if cache is False else Path(cache) if cache else default_folder())
     options = Options(choose_device(device, store), dtype, readout, trust_remote_code, batch_size, seed=seed)
-    return Loader(store).open(os.fspath(spec), Path.cwd(), options)
+    return Loader(store).open(os.fspath(spec), Path.cwd(), replace(options, device_is_named=device != "auto"))
 
 
 class Loader:

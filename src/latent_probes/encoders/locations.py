@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from latent_probes.encoders.hub import Chooser, FileNames, MissingFileError, Repository, listing
 from latent_probes.encoders.model_files import read_json
@@ -102,6 +103,26 @@ class Location:
                 "can run. Wrap its encode() in a py: factory."
             )
         return self.within(modules[0]["path"]) if modules else self
+
+    def encode_settings(self) -> dict[str, Any]:
+        """In a sentence-transformers folder, the saved settings by which `encode()` differs from the bare model."""
+
+        def read(location: Location, name: str) -> dict[str, Any]:
+            with suppress(MissingFileError):
+                return dict(read_json(location.files([name], "")[0]))
+            return {}
+
+        own = read(self, "config_sentence_transformers.json")
+        width = own.get("truncate_dim")
+        if width is not None and (type(width) is not int or width < 1):
+            raise ProbeError(f"{self.name} has a truncate_dim of {width!r}. Make it a whole number above 0, or null.")
+        processing = read(self.sentence_transformer(), "sentence_bert_config.json").get("processing_kwargs") or {}
+        settings = {
+            "truncate_dim": width,
+            "prompt": (own.get("prompts") or {}).get(own.get("default_prompt_name")),
+            "processing_kwargs": processing.get("image"),
+        }
+        return {name: value for name, value in settings.items() if value}
 
 
 def refuse_distributed(where: str, names: Iterable[str]) -> None:

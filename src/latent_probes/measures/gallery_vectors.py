@@ -10,8 +10,10 @@ import numpy as np
 from PIL import Image
 
 from latent_probes.common.progress import ahead, chunks, progress_bar
-from latent_probes.encoders.base import Encoder, require_finite
+from latent_probes.encoders.base import Encoder, require_distinct, require_finite, require_width
+from latent_probes.encoders.compression import CompressedEncoder
 from latent_probes.encoders.pixels import Pixels
+from latent_probes.encoders.views import BlockView
 from latent_probes.numerics.distances import Array, unit
 from latent_probes.stimuli.albums import Entry
 from latent_probes.stimuli.changes import Change
@@ -44,6 +46,8 @@ class _Filling:
     def add(self, entries: list[Entry], images: list[Image.Image], change: Change | None) -> None:
         vectors = self.encoder.embed(images)
         require_finite(self.encoder.spec, vectors)
+        for earlier in self._arrays.values():
+            require_width(self.encoder.spec, earlier.shape[1], vectors.shape[1])
         sides = {change: self._queries} if change else {"photos": self._photos, None: self._queries}
         for side, rows in sides.items():
             if side not in self._arrays:
@@ -114,6 +118,8 @@ class GalleryVectors:
             wants_control = gallery not in self._pixels and len(gallery.photos) <= MOST_FOR_PIXELS
             encoders = [encoder, Pixels()] if wants_control else [encoder]
             vectors, *control = _embed(encoders, gallery, self._changes[gallery], self._stills)
+            if not isinstance(encoder, BlockView | CompressedEncoder):  # these may lose everything in a sound model
+                require_distinct(encoder.spec, vectors.photos)
             if control:
                 self._pixels[gallery] = control[0]
         recent.append((encoder, vectors))

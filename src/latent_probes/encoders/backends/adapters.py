@@ -103,7 +103,9 @@ def _merged_in(host: Any, state: Tensors, source: ModelFiles, options: Options) 
     merged = _merge(base, state, config) if state else base
     notes = [_NO_CHANGE] if _checksums(merged) == before else []
     # What the base lacked was filled at random. It is left out, so that it is missed again later.
-    return {key: tensor for key, tensor in merged.state_dict().items() if key not in info["missing_keys"]}, notes
+    # A classifier is never run, and stays to show how the model was read in training.
+    unfilled = {key for key in info["missing_keys"] if not key.startswith("classifier.")}
+    return {key: tensor for key, tensor in merged.state_dict().items() if key not in unfilled}, notes
 
 
 def merged_state(source: ModelFiles, options: Options) -> tuple[Tensors, list[str]]:

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection
+from contextlib import suppress
 from typing import Any
 
 import torch
 from PIL import Image
 
 from latent_probes.encoders.backends.graph_outputs import SortedOutputs
-from latent_probes.encoders.backends.graphs import Graph
+from latent_probes.encoders.backends.graphs import Graph, cause_of
 from latent_probes.encoders.backends.runtime import Tensors, TorchBackend
 from latent_probes.encoders.base import CUSTOM, Description
 from latent_probes.encoders.engine import Options
 from latent_probes.encoders.model_files import ModelFiles
 from latent_probes.encoders.spec import READOUTS
-from latent_probes.errors import ProbeError, listed, one_line
+from latent_probes.errors import ProbeError, listed
 from latent_probes.stimuli.study import ANCHORS
 
 #: How far a vector may move with its batch, as a share of its length: by float32's rounding, and by float16's.
@@ -25,6 +26,9 @@ _BATCH_NOTE = (
     "An image's vector depends on the others in its batch, as under dynamic int8 quantisation, so each image was run "
     "alone. If you run it in batches, it gives other vectors than these."
 )
+_DEVICE = re.compile(r"cuda|nvidia|\bmps\b|\bdevices?\b", re.IGNORECASE)
+_SHAPE = re.compile(r"shape|size|dimension|rows|broadcast", re.IGNORECASE)
+_LARGEST_HIDDEN_BATCH = 64
 
 
 def _moved(vectors: torch.Tensor, before: torch.Tensor) -> float:
@@ -56,8 +60,9 @@ class ExportBackend(TorchBackend):
         description.dtype = str(graph.image.dtype).removeprefix("torch.")
         super().__init__(torch.nn.Identity(), description, options)
         self.graph, self.base, self._output, self._asked = graph, base, output, options.readout
+        self.truncate_dim, takes_batches = base.truncate_dim, self._takes_batches()
         self.batch_size = options.batch_size or graph.fixed_batch or (32 if graph.device != "cpu" else self.batch_size)
-        self._together = (graph.largest_batch or self.batch_size) if self._takes_batches() else 1
+        self._together = (graph.largest_batch or self.batch_size) if takes_batches else 1
 
     def preprocess(self, image: Image.Image) -> Tensors:
         return self.base.preprocess(image)
@@ -72,11 +77,42 @@ class ExportBackend(TorchBackend):
         except ProbeError:
             raise
         except Exception as error:
-            raise ProbeError(
-                f"{self.graph.spec} loads, but fails on pixels of shape {tuple(inputs['pixel_values'].shape)} "
-                f"({one_line(error)}). Export it with one image of that size as its example, or give the size that "
-                "it was exported at, as in BASE(image_size=384)+FILE."
-            ) from error
+            cause = cause_of(error)
+            if not self._finds_its_batch(inputs, cause):
+                raise ProbeError(
+                    f"{self.graph.spec} loads, but fails on pixels of shape {tuple(inputs['pixel_values'].shape)} "
+                    f"({cause}). {self._remedy(cause)}"
+                ) from error
+        return self._alone(inputs)
+
+    def _finds_its_batch(self, inputs: Tensors, cause: str) -> bool:
+        """A trace may hold the size of its example's batch without saying so. The error mostly has that number."""
+        if self.graph.fixed_batch or not _SHAPE.search(cause):
+            return False
+        named = sorted(int(number) for number in re.findall(r"(?<![\w.])\d+|(?<=\dx)\d+", cause))
+        for size in dict.fromkeys(size for size in (*named, 2, 4, 8) if 1 < size <= _LARGEST_HIDDEN_BATCH):
+            self.graph.fixed_batch = size
+            with suppress(Exception):
+                self.graph.run(self.batch([inputs]))
+                self.graph.largest_batch = size
+                return True
+        self.graph.fixed_batch = None
+        return False
+
+    def _remedy(self, cause: str) -> str:
+        if _DEVICE.search(cause):
+            return (
+                f"It holds the device that it was exported on, and runs here on {self.graph.device}. Give that "
+                "--probe-device, or export it again on this one."
+            )
+        if not _SHAPE.search(cause):
+            return "Check that its own library can run it on this machine."
+        if self.graph.image.shape and all(self.graph.image.shape[1:]):  # it states its size, which the pixels have
+            return "Export it with one image as its example."
+        return (
+            "Export it with one image of that size as its example, or give the size that it was exported at, as in "
+            "BASE(image_size=384)+FILE."
+        )
 
     def _takes_batches(self) -> bool:
         """Whether a bold image and a faint one have the same vectors together as apart."""

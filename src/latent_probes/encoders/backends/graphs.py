@@ -2,18 +2,30 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 import torch
 
 from latent_probes.encoders.backends.runtime import Tensors
-from latent_probes.errors import ProbeError, listed
+from latent_probes.errors import ProbeError, listed, one_line
 
 #: A joint graph wants a text too. Any will do, since the image's vector does not depend on it.
 _TEXTS = ("input_ids", "text", "input_text")
 _TEXT_INPUTS = (*_TEXTS, "attention_mask", "position_ids", "token_type_ids")
 _TEXT_LENGTH = 2
+#: What stands before the cause in an error: TorchScript's traceback, and ONNX Runtime's codes and C++ source.
+_PREAMBLE = re.compile(
+    r"(?s:^.*TorchScript.*\n[\w.]*(Error|Exception): )|\[ONNXRuntimeError\] : \d+ : \w+ : |Non-zero status code "
+    r"returned |\S+\.(h|cc):\d+ .* was false\."
+)
+
+
+def cause_of(error: Exception) -> str:
+    """The library's own words, in one line."""
+    words = one_line(Exception(_PREAMBLE.sub("", str(error)))).removeprefix("Exception")
+    return f"{type(error).__name__}{words}"
 
 
 @dataclass(frozen=True)
@@ -66,7 +78,10 @@ class Graph(ABC):
         outputs = self.call({port.name: self._value(port, batch).to(port.dtype) for port in self.ports})
         if len(rows) == 1:  # a model that ends in squeeze() drops the axis of a batch of one
             outputs = {name: out[None] if out.ndim == 1 and len(out) > 1 else out for name, out in outputs.items()}
-        return {name: out[:count] for name, out in outputs.items() if out.ndim > 1 and len(out) == len(rows)}
+        outputs = {name: out for name, out in outputs.items() if out.ndim > 1}
+        if (lengths := {len(out) for out in outputs.values()}) and len(rows) not in lengths:
+            raise ValueError(f"it gives {min(lengths)} rows for a batch of {len(rows)}")
+        return {name: out[:count] for name, out in outputs.items() if len(out) == len(rows)}
 
     def _value(self, port: Port, batch: Tensors) -> torch.Tensor:
         if port is self.image:

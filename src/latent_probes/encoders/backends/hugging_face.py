@@ -9,6 +9,7 @@ from typing import Any
 import torch
 import transformers
 
+from latent_probes.encoders.architectures import MEAN_CLASSIFIERS, classifies_the_mean
 from latent_probes.encoders.backends import renaming, weights
 from latent_probes.encoders.backends.llm_inputs import LlmInputBackend, reads_llm_input
 from latent_probes.encoders.backends.pretrained import (
@@ -21,7 +22,7 @@ from latent_probes.encoders.backends.pretrained import (
     saved_class,
     vision_config,
 )
-from latent_probes.encoders.backends.processors import image_processor, sizes_for
+from latent_probes.encoders.backends.processors import sized_processor
 from latent_probes.encoders.backends.runtime import Tensors, TorchBackend, choose_readout, place
 from latent_probes.encoders.backends.speed import PLAIN_TRANSFORMERS, tune_for_the_cpu
 from latent_probes.encoders.backends.state_files import read_state
@@ -34,11 +35,25 @@ from latent_probes.errors import NotApplicableError, ProbeError
 
 _NEVER_USED = re.compile(r"mask_token|logit_|(^|\.)(text_|language_model|lm_head)")
 _POOLER = re.compile(r"(^|\.)pooler\.")
+_CLASSIFIER_NOTE = "It was trained as a classifier, whose head reads the mean of the patches and not the pooled output."
+
+
+def _is_mean_classifier(config: Any, state: Tensors) -> bool:
+    """Whether it was saved by one of `MEAN_CLASSIFIERS`. A bare state dict shows that by its parts alone."""
+    if config.model_type not in MEAN_CLASSIFIERS:
+        return False
+    if (saved_as := saved_class(config)) and classifies_the_mean(saved_as):
+        return True
+    holders = {key.removesuffix("classifier.weight") for key in state if key.endswith("classifier.weight")}
+    beside_the_tower = any(key.startswith(f"{holder}vision_model.") for holder in holders for key in state)
+    return beside_the_tower and not weights.holds_text(state) and not any("visual_projection" in key for key in state)
 
 
 def _model_class(config: Any, state: Tensors, source: ModelFiles, options: Options) -> tuple[Any, Any]:
     """The smallest class that holds the image tower and its projection, and that class's configuration."""
     saved_as = saved_class(config)
+    if _is_mean_classifier(config, state):
+        return getattr(transformers, f"{MEAN_CLASSIFIERS[config.model_type]}VisionModel"), config.vision_config
     if config.model_type in ("clip", "clip_vision_model"):
         vision = vision_config(config)
         vision.projection_dim = config.projection_dim
@@ -78,10 +93,9 @@ def _read(source: ModelFiles, options: Options) -> tuple[Tensors, list[str]]:
     return read_state(source.state or source.weights, mapped=source.feeds_language_model), []
 
 
-def _load(source: ModelFiles, options: Options) -> tuple[Loaded, list[str], int | None]:
+def _load(source: ModelFiles, config: Any, state: Tensors, options: Options) -> tuple[Loaded, list[str], int | None]:
     """The model, notes on it, and the side of its images where that is not the base's."""
-    spec, config = source.spec, read_config(source, options)
-    state, notes = _read(source, options)
+    spec, notes = source.spec, list[str]()
     kind, config = _model_class(config, state, source, options)
     side = spec.arguments.get("image_size")
     if spec.random:
@@ -146,8 +160,13 @@ def _drop_text(model: Any) -> None:
 def build(source: ModelFiles, options: Options) -> TorchBackend:
     spec = source.spec.text
     with quiet():
-        whole = source.feeds_language_model and reads_llm_input(spec, read_config(source, options), options)
-        loaded, notes, side = _load(source, options)
+        config = read_config(source, options)
+        whole = source.feeds_language_model and reads_llm_input(spec, config, options)
+        state, notes = _read(source, options)
+        if options.readout is None and _is_mean_classifier(config, state):
+            options, notes = replace(options, readout="mean"), [*notes, _CLASSIFIER_NOTE]
+        loaded, fit_notes, side = _load(source, config, state, options)
+        del state
     if whole:
         _require_fit(spec, loaded, loaded.model, "")
     else:
@@ -159,9 +178,7 @@ def build(source: ModelFiles, options: Options) -> TorchBackend:
             model.decoder = None
     _drop_text(loaded.model)
 
-    processor = image_processor(source.folder, options.trust_remote_code)
-    if isinstance(side, int):
-        processor = image_processor(source.folder, options.trust_remote_code, **sizes_for(processor, side))
+    processor = sized_processor(source, options.trust_remote_code, side)
     backend: TorchBackend
     if whole:
         backend = LlmInputBackend(place(loaded.model, options), processor, options)
@@ -170,7 +187,13 @@ def build(source: ModelFiles, options: Options) -> TorchBackend:
         backend = TowerBackend(spec, place(model, options), processor, options, shortcuts=plain)
         if plain and options.device == "cpu":
             tune_for_the_cpu(tower, options.dtype)
-    backend.description.notes += notes
+    backend.description.notes += notes + fit_notes
+    backend.truncate_dim = source.facts.get("truncate_dim")
+    if backend.truncate_dim:
+        backend.description.notes.append(
+            f"Its vectors are cut to their first {backend.truncate_dim} numbers, by sentence-transformers' "
+            "truncate_dim. If your baseline holds uncut ones, accept a new one."
+        )
     return backend
 
 
@@ -181,4 +204,6 @@ def build_text(source: ModelFiles, options: Options) -> EmbedTexts:
             state = read_state(source.weights)
         if not source.spec.random and not weights.holds_text(state):
             raise NotApplicableError("its weights hold no text tower")
-        return load_text_tower(source, read_config(source, options), state, options)
+        tower = load_text_tower(source, read_config(source, options), state, options)
+    prompt, width = source.facts.get("prompt", ""), source.facts.get("truncate_dim")
+    return lambda texts: tower([prompt + text for text in texts])[:, :width]

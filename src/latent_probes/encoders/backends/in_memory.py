@@ -44,8 +44,6 @@ def _transformers(name: str, model: Any, processor: Any, tokenizer: Any, options
     from latent_probes.encoders.backends.text_towers import TransformersText
     from latent_probes.encoders.backends.towers import TowerBackend
 
-    if hasattr(model, "get_base_model"):  # a PEFT wrapper, whose adapters live inside the base
-        model = model.get_base_model()
     config = model.config
     if getattr(config, "mask_ratio", 0) and config.model_type == "vit_mae":
         raise ProbeError(f"{name} hides patches at random. Set its config.mask_ratio to 0 first.")
@@ -78,19 +76,34 @@ def _transformers(name: str, model: Any, processor: Any, tokenizer: Any, options
     return backend
 
 
+def _timm(name: str, model: Any, processor: Any, options: Options, settings: Any = None) -> TorchBackend:
+    """`settings` are the preprocessing that transformers' wrapper keeps in its configuration, and not on the model."""
+    from latent_probes.encoders.backends.timm_models import TimmBackend
+
+    transform = processor
+    if hasattr(processor, "data_config"):  # the wrapper's own processor
+        transform, settings = None, processor.data_config
+    elif hasattr(processor, "preprocess"):  # another of transformers' processors
+
+        def transform(image: Image.Image) -> torch.Tensor:
+            return processor(images=[image], return_tensors="pt")["pixel_values"][0]
+
+    return TimmBackend(name, model, transform, options, settings)
+
+
 def _open_clip(name: str, model: Any, transform: Any, tokenizer: Any, options: Options) -> TorchBackend:
     import open_clip
 
-    from latent_probes.encoders.backends.open_clip_models import OpenClipBackend, OpenClipText
+    from latent_probes.encoders.backends.open_clip_models import OpenClipBackend, OpenClipText, image_tower
 
-    backend = OpenClipBackend(name, model.visual, transform, options)
+    backend = OpenClipBackend(name, image_tower(name, model), transform, options)
 
     def find_text_tower() -> EmbedTexts:
         require_text_space(backend.description.readout, "projected")
         if tokenizer is not None:
             return OpenClipText(model, tokenizer)
         shipped = open_clip.SimpleTokenizer(context_length=model.context_length)
-        if getattr(model, "vocab_size", None) != shipped.vocab_size:
+        if getattr(getattr(model, "text", model), "vocab_size", None) != shipped.vocab_size:
             raise NotApplicableError(_NO_TOKENIZER)
         return OpenClipText(model, shipped)
 
@@ -104,11 +117,13 @@ def wrap(name: str, model: Any, processor: Any, options: Options) -> TorchBacken
     model = unwrapped(model)
     processor, tokenizer = processor if isinstance(processor, tuple) else (processor, None)
     if hasattr(getattr(model, "config", None), "model_type"):
+        if hasattr(model, "get_base_model"):  # a PEFT wrapper, whose adapters live inside the base
+            model = model.get_base_model()
+        if model.config.model_type == "timm_wrapper":
+            return _timm(name, model.timm_model, processor, options, getattr(model.config, "pretrained_cfg", None))
         return _transformers(name, model, processor, tokenizer, options)
     if hasattr(model, "pretrained_cfg"):
-        from latent_probes.encoders.backends.timm_models import TimmBackend
-
-        return TimmBackend(name, model, processor, options)
+        return _timm(name, model, processor, options)
     if hasattr(getattr(model, "visual", None), "preprocess_cfg"):
         return _open_clip(name, model, processor, tokenizer, options)
     return ModuleBackend(name, model, processor, options) if processor else None

@@ -11,7 +11,7 @@ import onnx
 import torch
 from google.protobuf.message import DecodeError
 
-from latent_probes.encoders.backends.graphs import Graph, Port
+from latent_probes.encoders.backends.graphs import Graph, Port, cause_of
 from latent_probes.encoders.backends.runtime import Tensors
 from latent_probes.encoders.engine import Options
 from latent_probes.encoders.formats import head_of, looks_like_onnx
@@ -64,7 +64,7 @@ def _session(file: Path, options: Options) -> Any:
         return onnxruntime.InferenceSession(file, settings, providers, disabled_optimizers=_FAULTY_OPTIMISERS)
     except Exception as error:
         raise ProbeError(
-            f"ONNX Runtime {onnxruntime.__version__} cannot run {file} ({one_line(error)}). Upgrade it, or export "
+            f"ONNX Runtime {onnxruntime.__version__} cannot run {file} ({cause_of(error)}). Upgrade it, or export "
             "the model with an older opset and only the operators that it has."
         ) from error
 

@@ -18,12 +18,28 @@ from latent_probes.encoders.backends.state_files import read_state
 from latent_probes.encoders.base import Description
 from latent_probes.encoders.engine import Options
 from latent_probes.encoders.model_files import BORROWED_TEXT, ModelFiles
-from latent_probes.errors import NotApplicableError
+from latent_probes.errors import NotApplicableError, ProbeError
 
 #: The settings that are about preprocessing, and not for the constructor.
 _PREPROCESSING = ("mean", "std", "interpolation", "resize_mode")
 _FORCED = ("quick_gelu", "image_size", "context_length")
 _USUAL_LENGTH = 77
+
+
+def image_tower(spec: str, model: Any) -> Any:
+    if getattr(model, "attn_pool_contrastive", None) is not None:
+        raise ProbeError(
+            f"{spec} is a CoCa model on a timm tower, which pools outside that tower. Wrap its encode_image in a py: "
+            "factory."
+        )
+    return model.visual
+
+
+def _pooled(output: Any) -> Any:
+    """The tower of a model that also writes captions, such as CoCa, gives its tokens too."""
+    if isinstance(output, dict):
+        return output["pooled"]
+    return output[0] if isinstance(output, tuple) else output
 
 
 class OpenClipBackend(TorchBackend):
@@ -40,7 +56,7 @@ class OpenClipBackend(TorchBackend):
     def run(self, inputs: Tensors, patches: bool, blocks: Collection[int]) -> Tensors:
         mean = self.description.readout == "mean"
         if not patches and not mean:
-            return {"vector": self.model(inputs["pixel_values"])}
+            return {"vector": _pooled(self.model(inputs["pixel_values"]))}
         output = self.model.forward_intermediates(inputs["pixel_values"], indices=1, output_fmt="NCHW")
         grid = output["image_intermediates"][-1].permute(0, 2, 3, 1)
         vector = grid.mean(dim=(1, 2)) if mean else output["image_features"]
@@ -65,6 +81,8 @@ def _create(source: ModelFiles, **told: Any) -> Any:
     settings |= source.spec.arguments
     preprocessing = {key: settings.pop(key) for key in _PREPROCESSING if key in settings}
     forced = {f"force_{key}": settings.pop(key) for key in _FORCED if key in settings}
+    if source.spec.arguments.get("quick_gelu") is False:  # force_quick_gelu can only turn it on
+        settings["quick_gelu"] = False
     level = logging.root.manager.disable
     logging.disable(logging.WARNING)  # it warns that no weights were loaded; they are loaded afterwards
     try:
@@ -81,7 +99,7 @@ def _create(source: ModelFiles, **told: Any) -> Any:
 
 def build(source: ModelFiles, options: Options) -> OpenClipBackend:
     spec = source.spec
-    visual, notes = _create(source).visual, []
+    visual, notes = image_tower(spec.text, _create(source)), []
     if not spec.random:
         whole = read_state(source.state or source.weights)
         state = weights.unwrap(whole, visual.state_dict(), spec.text, spec.part).inside  # the rest is the text tower

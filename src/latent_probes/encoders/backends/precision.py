@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, TypeVar
 
 import torch
@@ -53,20 +53,38 @@ def _tf32_off(older_cudnn_switch: bool) -> Iterator[None]:
         yield
 
 
+def _set_modes(training: dict[torch.nn.Module, bool]) -> None:
+    """Parents come first. A module's own `train` and `eval` are called, since some clear caches or merge weights."""
+    for module, mode in training.items():
+        if module.training != mode:
+            with suppress(NotImplementedError):  # a module from torch.export has its mode built in
+                module.train() if mode else module.eval()
+    for module, mode in training.items():  # those methods may leave a module out, or switch a shared one again
+        module.training = mode
+
+
+@contextmanager
+def _evaluation_mode(model: object) -> Iterator[None]:
+    modules = model.modules() if isinstance(model, torch.nn.Module) else []
+    training = {m: m.training for m in modules if hasattr(m, "training")}  # frozen TorchScript has no mode
+    if not any(training.values()):
+        yield
+        return
+    try:
+        _set_modes(dict.fromkeys(training, False))
+        yield
+    finally:
+        _set_modes(training)
+
+
 def infer(model: object, run: Callable[[], T]) -> T:
     """Call `run` in evaluation mode, with no gradients and no TF32. Each is restored afterwards."""
-    training = [m for m in model.modules() if m.training] if isinstance(model, torch.nn.Module) else []
-    try:
-        for module in training:
-            module.training = False
+    with _evaluation_mode(model), torch.no_grad():
         try:
-            with _tf32_off(older_cudnn_switch=False), torch.no_grad():
+            with _tf32_off(older_cudnn_switch=False):
                 return run()
         except RuntimeError as error:
             if "allow_tf32" not in str(error):
                 raise
-        with _tf32_off(older_cudnn_switch=True), torch.no_grad():  # the model reads it, as `cudnn.flags()` does
+        with _tf32_off(older_cudnn_switch=True):  # the model reads it, as `cudnn.flags()` does
             return run()
-    finally:
-        for module in training:
-            module.training = True

@@ -18,6 +18,8 @@ from latent_probes.encoders.model_files import ModelFiles, read_json
 from latent_probes.errors import ProbeError, did_you_mean
 
 LANGUAGE_MODEL = re.compile(r"language_model|lm_head|text_model\.|(^|\.)model\.(layers|embed_tokens|norm)\.")
+#: The arguments of a SPEC that size the images of a model that keeps their shape. They are the processor's alone.
+PATCH_BUDGETS = ("max_num_patches", "min_pixels", "max_pixels")
 
 
 @dataclass
@@ -61,9 +63,16 @@ def read_config(source: ModelFiles, options: Options) -> Any:
             )
     config = transformers.AutoConfig.from_pretrained(source.folder, trust_remote_code=options.trust_remote_code)
     for name, value in source.spec.arguments.items():
+        if name in ("dtype", "torch_dtype"):
+            raise ProbeError(f"In {spec}, {name} would change nothing. Give --probe-dtype.")
+        if name == "mask_ratio" and value and config.model_type == "vit_mae":
+            raise ProbeError(f"In {spec}, mask_ratio would change nothing: every patch is read. Remove it.")
         holders = [holder for holder in (vision_config(config), config) if hasattr(holder, name)]
-        if not holders and name != "image_size":  # which is also the processor's
-            hint = did_you_mean(name, [*vision_config(config).to_dict(), *config.to_dict()])
+        if not holders and name in ("image_size", *PATCH_BUDGETS):  # the processor takes these
+            if type(value) is not int or value < 1:
+                raise ProbeError(f"In {spec}, {name} takes one whole number above 0, not {value!r}.")
+        elif not holders:
+            hint = did_you_mean(name, [*vision_config(config).to_dict(), *config.to_dict(), *PATCH_BUDGETS])
             raise ProbeError(f"The configuration of {spec} has no {name!r}.{hint} See its config.json.")
         for holder in holders:
             setattr(holder, name, value)

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import base64
 import io
+import json
 import os
 import re
-from collections.abc import Collection, Sequence
+import ssl
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, Self
 
 import numpy as np
 import urllib3
@@ -17,11 +20,26 @@ from latent_probes.encoders.base import CUSTOM, Description, Images
 from latent_probes.encoders.engine import Outputs
 from latent_probes.encoders.texts import EmbedTexts
 from latent_probes.errors import EncoderError, NotApplicableError, ProbeError
+from latent_probes.numerics.distances import Array, unit
+from latent_probes.stimuli.study import ANCHORS
 
 #: Infinity refuses a request with more images.
 MOST_IMAGES = 32
+#: Of data URIs in one request, unless a single one is larger.
+MOST_BYTES = 8 * 10**6
 TIMEOUT = "LATENT_PROBES_SERVER_TIMEOUT"
-RETRIES = urllib3.Retry(
+
+
+class _Retry(urllib3.Retry):
+    def increment(self, *arguments: Any, error: Exception | None = None, **named: Any) -> Self:  # type: ignore[override]
+        """A certificate that is not trusted will not be the next time either."""
+        for cause in error.args if error else ():
+            if isinstance(cause, ssl.SSLCertVerificationError):
+                raise cause
+        return super().increment(*arguments, error=error, **named)  # type: ignore[misc]
+
+
+RETRIES = _Retry(
     total=4,
     allowed_methods=None,
     status_forcelist=[408, 429, 500, 502, 503, 504],
@@ -41,9 +59,19 @@ class _Reply(BaseModel):
     model: str | None = None
 
 
-def _data_uri(image: Image.Image) -> str:
-    image.save(file := io.BytesIO(), "PNG", compress_level=1)
+def _data_uri(image: Image.Image, compress_level: int = 1) -> str:
+    image.save(file := io.BytesIO(), "PNG", compress_level=compress_level)
     return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
+
+
+def _within_the_limits(images: Sequence[str], most_images: int) -> Iterator[list[str]]:
+    request: list[str] = []
+    for image in images:
+        if request and (len(request) == most_images or sum(map(len, request)) + len(image) > MOST_BYTES):
+            yield request
+            request = []
+        request.append(image)
+    yield request
 
 
 def _seconds() -> float:
@@ -65,10 +93,12 @@ class ServerBackend:
         self._pool = urllib3.PoolManager(headers=headers, timeout=_seconds(), retries=RETRIES)
         self._failure: str | None = None
         self._width: int | None = None
-        self._served = model
+        #: The model that its replies name.
+        self._served: str | None = None
 
     def describe(self) -> Description:
-        notes = [f"The server answered with its model {self._served}."] * (self._served != self.model)
+        is_another = self._served not in (None, self.model)
+        notes = [f"The server answered with its model {self._quoted(self._served)}."] * is_another
         return Description(CUSTOM, notes=notes, device="server", dtype="unknown")
 
     def prepare(self, images: Images) -> Sequence[str]:
@@ -80,10 +110,31 @@ class ServerBackend:
     def forward(self, prepared: Sequence[str], patches: bool, blocks: Collection[int]) -> Outputs:
         if self._failure is None:
             try:
-                return {"vector": list(self._vectors(self._post(prepared), len(prepared)))}
+                if self._width is None:  # nothing has been sent yet
+                    self._require_reading_pixels()
+                return {"vector": self._embed(prepared)}
             except EncoderError as error:
                 self._failure = f"The server at {self.url} {error}"
         raise EncoderError(self._failure)
+
+    def _embed(self, images: Sequence[str]) -> list[Array]:
+        requests = _within_the_limits(images, self.batch_size)
+        return [vector for some in requests for vector in self._vectors(self._post(some), len(some))]
+
+    def _require_reading_pixels(self) -> None:
+        """A server for texts ignores `modality`, and embeds the characters of the data URI.
+
+        Two files of the same pixels must lie close, beside one file sent twice and beside another image.
+        """
+        image, other = ANCHORS[2].draw(), ANCHORS[0].draw()
+        files = [_data_uri(image), _data_uri(image), _data_uri(image, compress_level=0), _data_uri(other)]
+        vectors = unit(np.nan_to_num(self._embed(files), posinf=0, neginf=0))
+        repeated, recoded, unrelated = np.linalg.norm(vectors[1:] - vectors[0], axis=1)
+        if recoded > max(3 * repeated, unrelated / 10, 1e-3):
+            raise EncoderError(
+                "gives different vectors for two files of the same pixels, so it reads the data URI as text. Give a "
+                'route that takes "modality": "image", or wrap its own form of request in a py: factory.'
+            )
 
     def _quoted(self, said: object) -> str:
         """A server's own words may repeat the request, with its token and the user's pixels."""
@@ -93,8 +144,15 @@ class ServerBackend:
     def _post(self, images: Sequence[str]) -> bytes:
         body = {"input": list(images), "modality": "image", "encoding_format": "float"}
         body |= {"model": self.model} if self.model else {}
-        try:
-            reply = self._pool.request("POST", self.url, json=body, redirect=False)
+        content = json.dumps(body).encode()
+        headers = {**self._pool.headers, "Content-Type": "application/json", "Content-Length": str(len(content))}
+        try:  # a file is sent block by block, so the timeout is for a silence and not for the whole upload
+            reply = self._pool.request("POST", self.url, body=io.BytesIO(content), headers=headers, redirect=False)
+        except ssl.SSLCertVerificationError as error:
+            raise EncoderError(
+                f"has a certificate that is not trusted ({error.verify_message}). Set SSL_CERT_FILE to the PEM file "
+                "of the authority that signed it, and check that it is in date and is for this host."
+            ) from None
         except urllib3.exceptions.HTTPError as error:
             cause = self._quoted(getattr(error, "reason", error))
             raise EncoderError(
@@ -118,11 +176,16 @@ class ServerBackend:
                 f"gave no list of embeddings ({'.'.join(map(str, first['loc'])) or 'the reply'}: {first['msg']}). "
                 "Check that the address is its embeddings route, and that it gives one vector for an image."
             ) from None
+        self._served = self._served or reply.model or None
+        if reply.model and reply.model != self._served:
+            raise EncoderError(
+                f"changed its model from {self._quoted(self._served)} to {self._quoted(reply.model)} during the run, "
+                "and two models' vectors cannot be mixed. Run again when it serves one."
+            )
         rows = sorted(reply.data, key=lambda row: row.index)
         if [row.index for row in rows] != list(range(count)):
             raise EncoderError(f"did not give exactly one vector for each of {count} images. Check its log.")
         self._width = self._width or len(rows[0].embedding)
         if {len(row.embedding) for row in rows} != {self._width} or not self._width:
             raise EncoderError("gave vectors of different lengths, or empty ones. Check that it serves one model.")
-        self._served = self._quoted(reply.model or self.model)
         return np.array([row.embedding for row in rows])

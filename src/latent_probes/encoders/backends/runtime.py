@@ -99,6 +99,8 @@ class TorchTextTower(ABC):
 class TorchBackend(ABC):
     #: The readout, cls or mean, that its pooled output equals. None where that takes weights of its own.
     pooled_as: str | None = None
+    #: Its vector is cut to this many numbers.
+    truncate_dim: int | None = None
 
     def __init__(self, model: torch.nn.Module, description: Description, options: Options) -> None:
         first = first_weight(model)
@@ -158,6 +160,7 @@ class TorchBackend(ABC):
             for _, alike in groupby(prepared, _shapes):
                 run = partial(self.run, self.batch(list(alike)), patches, blocks)
                 for kind, tensor in infer(self.model, run).items():
+                    tensor = tensor[:, : self.truncate_dim] if kind == "vector" else tensor
                     wide = tensor.float() if tensor.is_floating_point() else tensor
                     outputs.setdefault(kind, []).extend(wide.cpu().numpy())
         return {kind: arrays for kind, arrays in outputs.items() if len(arrays) == len(prepared)}

@@ -31,8 +31,17 @@ _PREPROCESSING = ("input_size", "mean", "std", "interpolation", "crop_pct", "cro
 
 
 class TimmBackend(TorchBackend):
-    def __init__(self, spec: str, model: Any, transform: Callable[..., Any] | None, options: Options) -> None:
-        settings = timm.data.resolve_model_data_config(model)
+    """Without a `transform`, it is made from timm's data `settings`, which by default are the model's own."""
+
+    def __init__(
+        self,
+        spec: str,
+        model: Any,
+        transform: Callable[..., Any] | None,
+        options: Options,
+        settings: dict[str, Any] | None = None,
+    ) -> None:
+        settings = timm.data.resolve_model_data_config(model, pretrained_cfg=settings)
         self.transform = transform or timm.data.create_transform(**settings)
         has_class_token = getattr(model, "cls_token", None) is not None
         readouts = ["pooled", "mean", "cls"] if has_class_token else ["pooled", "mean"]

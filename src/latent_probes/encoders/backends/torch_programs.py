@@ -10,11 +10,11 @@ from typing import Any
 import torch
 from torch.export.passes import move_to_device_pass
 
-from latent_probes.encoders.backends.graphs import Graph, Port
+from latent_probes.encoders.backends.graphs import Graph, Port, cause_of
 from latent_probes.encoders.backends.runtime import Tensors, first_weight
 from latent_probes.encoders.engine import Options
 from latent_probes.encoders.formats import TORCHSCRIPT, program_kind, zipped_names
-from latent_probes.errors import ProbeError, one_line
+from latent_probes.errors import ProbeError
 
 
 def _named(output: Any) -> Tensors:
@@ -75,6 +75,6 @@ def load_program(spec: str, file: Path, options: Options) -> Graph:
         raise
     except Exception as error:
         raise ProbeError(
-            f"torch {torch.__version__} cannot load the {kind} file {file} ({one_line(error)}). Install the torch "
+            f"torch {torch.__version__} cannot load the {kind} file {file} ({cause_of(error)}). Install the torch "
             "that saved it and any operators of its own, or export the model to ONNX."
         ) from error

@@ -12,7 +12,7 @@ import torch
 from PIL import Image
 from transformers.models.auto.image_processing_auto import IMAGE_PROCESSOR_MAPPING_NAMES
 
-from latent_probes.encoders.architectures import POOLED_AS, UNKNOWN, layout_of
+from latent_probes.encoders.architectures import POOLED_AS, UNKNOWN, classifies_the_mean, layout_of
 from latent_probes.encoders.backends.processors import preprocessing_of
 from latent_probes.encoders.backends.runtime import Tensors, TorchBackend, block_outputs, choose_readout, patch_mean
 from latent_probes.encoders.backends.speed import class_token_only, plain_blocks
@@ -33,6 +33,14 @@ def _as_dict(function: Callable[..., Any]) -> dict[str, bool]:
 
 def _pair(size: Any) -> tuple[Any, ...]:
     return tuple(size) if isinstance(size, list | tuple) else (size, size)
+
+
+def _mean(inputs: Tensors, hidden: torch.Tensor, grid: torch.Tensor | None) -> torch.Tensor:
+    """Of the patches. NaFlex pads every image to one number of them, and the padding is left out."""
+    mask = inputs.get("pixel_attention_mask", inputs.get("attention_mask"))
+    if mask is None or mask.shape != hidden.shape[:-1]:
+        return patch_mean(hidden, grid)
+    return (hidden * mask[..., None]).sum(dim=1) / mask.sum(dim=1, keepdim=True)
 
 
 def _unknown_layout(spec: str, config: Any, what: str) -> ProbeError:
@@ -66,6 +74,8 @@ def usual_readouts(model: Any, tower: Any) -> list[str]:
     own = list(layout_of(tower.config).readouts)
     if getattr(tower.config, "use_mean_pooling", False):
         own.sort(key=lambda readout: readout != "pooled")
+    if classifies_the_mean(type(model)):
+        own.sort(key=lambda readout: readout != "mean")
     return ["projected", *own] if projects else own
 
 
@@ -101,7 +111,7 @@ class TowerBackend(TorchBackend):
         if hidden is None or (projected is not None and projected.ndim != 2):
             raise _unknown_layout(self.spec, self.model.config, "gives no vector in a known form. Wrap it in")
         grid = self.grid_of(hidden, size)
-        present = self._vectors(output, projected, hidden, grid)
+        present = self._vectors(output, projected, hidden, _mean(inputs, hidden, grid))
         self.description.readout = choose_readout(self.spec, self.asked, list(present))
         outputs = {"vector": present[self.description.readout]}
         if projected is not None:
@@ -117,7 +127,7 @@ class TowerBackend(TorchBackend):
         output, projected = self._call(inputs, self._settings(size, len(inputs["pixel_values"]), False))
         hidden = output["encoder_last_hidden_state" if "encoder_last_hidden_state" in output else "last_hidden_state"]
         grid = self.grid_of(hidden, size)
-        found = self._vectors(output, projected, hidden, grid)
+        found = self._vectors(output, projected, hidden, _mean(inputs, hidden, grid))
         if hidden.ndim == 3:
             found |= {"first": hidden[:, 0], "tokens": hidden.mean(dim=1)}
         return found if grid is None else found | {"max": grid.amax(dim=(1, 2))}
@@ -162,12 +172,12 @@ class TowerBackend(TorchBackend):
         return ({"hidden_states": [None, *states]} if states else {}) | output, projected
 
     def _vectors(
-        self, output: dict[str, Any], projected: torch.Tensor | None, hidden: torch.Tensor, grid: torch.Tensor | None
+        self, output: dict[str, Any], projected: torch.Tensor | None, hidden: torch.Tensor, mean: torch.Tensor
     ) -> Tensors:
         """By readout, the usual one first."""
         first_token = hidden[:, 0] if hidden.ndim == 3 else output.get("cls_token_value")
         pooled = output.get("pooler_output")
-        vectors = {"projected": projected, "cls": first_token, "pooled": pooled, "mean": patch_mean(hidden, grid)}
+        vectors = {"projected": projected, "cls": first_token, "pooled": pooled, "mean": mean}
         names = self.readouts
         if self.layout is UNKNOWN and self.asked is None and projected is None:
             if pooled is None:

@@ -24,6 +24,9 @@ _BESIDE_THE_IMAGE_TOWER = re.compile(r"text|language|decoder|logit_|head|classif
 _LOW_RANK = re.compile(r"(?<![a-z])lora|\.base_layer\.", re.IGNORECASE)
 _LEARNT_TOKENS = re.compile(r"token|pos_embed|prompt")
 _TEXT = re.compile(r"text_model\.|text_projection|token_embedding|(^|\.)text\.")
+#: Lightning's weight averaging keeps the raw weights here, and puts the average where `load_from_checkpoint` reads.
+_RAW_WEIGHTS = "current_model_state"
+_AVERAGED = re.compile(r"(?<![a-z])(ema|swa|avg)(?![a-z])|averag|teacher", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,8 @@ class Unwrapped:
 def unwrap(state: Tensors, own: Tensors, spec: str, part: str = "") -> Unwrapped:
     """Choose the prefix under which the state best fits the model's `own`."""
     state = {_PARALLEL.sub("", key): tensor for key, tensor in state.items()}
+    if _RAW_WEIGHTS not in part and any(key.startswith("state_dict.") for key in state):
+        state = {key: tensor for key, tensor in state.items() if not key.startswith(f"{_RAW_WEIGHTS}.")}
     names = {_PARALLEL.sub("", key): key for key in own}
     state = unnumbered(unchunked(state, own), own)
     matches: dict[str, set[str]] = defaultdict(set)
@@ -53,9 +58,8 @@ def unwrap(state: Tensors, own: Tensors, spec: str, part: str = "") -> Unwrapped
     copies = [prefix for prefix, keys in candidates.items() if len(keys) > 0.8 * most] or [""]
     if len(copies) > 1 and most > 2:
         parts = [prefix.rstrip(".") or "(top level)" for prefix in copies]
-        raise ProbeError(
-            f"{spec} holds several copies of the model: {listed(parts)}. Choose one: BASE+FILE#{parts[-1]}"
-        )
+        example = next(filter(_AVERAGED.search, parts), parts[-1])
+        raise ProbeError(f"{spec} holds several copies of the model: {listed(parts)}. Choose one: BASE+FILE#{example}")
     prefix = copies[0]
     outside = {key: tensor for key, tensor in state.items() if not key.startswith(prefix)}
     if not part:

@@ -150,8 +150,17 @@ def _adapter_on_its_base(spec: Spec, adapter: Location, opening: Opening) -> Mod
 def _source(spec: Spec, opening: Opening) -> ModelFiles:
     location = opening.location(spec, spec.target.removeprefix("hf-hub:"))
     marks = _marks(location)
-    if ADAPTER in marks:
-        return _adapter_on_its_base(spec, location, opening)
+    source = (
+        _adapter_on_its_base(spec, location, opening) if ADAPTER in marks else _model(spec, location, marks, opening)
+    )
+    if source.family != "hugging_face":
+        return source
+    if spec.overlay and (spec.overlay / "modules.json").is_file():
+        return replace(source, facts=Location(str(spec.overlay), spec.overlay).encode_settings())
+    return replace(source, facts=location.encode_settings()) if "modules.json" in marks else source
+
+
+def _model(spec: Spec, location: Location, marks: list[str], opening: Opening) -> ModelFiles:
     config = read_json(location.folder / "config.json") if "config.json" in marks else {}
     is_another_librarys = "model_type" in config or "pretrained_cfg" in config
     if OPEN_CLIP_CONFIG in marks and (spec.target.startswith("hf-hub:") or not is_another_librarys):
