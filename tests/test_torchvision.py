@@ -337,7 +337,7 @@ def test_quick_gelu_can_be_turned_off(tmp_path, images):
 def test_a_timm_model_inside_transformers_classifier_is_read_as_its_folder_is(name, tmp_path, images):
     settings = timm.create_model(name).pretrained_cfg | {"mean": (0.1, 0.2, 0.3), "crop_pct": 0.8}
     config = tf.TimmWrapperConfig(architecture=name, num_labels=3, pretrained_cfg=settings)
-    (model := tiny.trained(tf.TimmWrapperForImageClassification(config), 0.03)).save_pretrained(tmp_path)
+    (model := tiny.trained(tf.TimmWrapperForImageClassification(config))).save_pretrained(tmp_path)
     processor, saved = tf.TimmWrapperImageProcessor(pretrained_cfg=settings), load(tmp_path)
     features = model.timm_model.forward_features(processor(images).pixel_values)
     expected = tiny.unit(model.timm_model.forward_head(features, pre_logits=True))
