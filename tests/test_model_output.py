@@ -55,6 +55,12 @@ def test_so_is_one_that_changes_among_the_anchors(batch_size):
         encoder.describe()
 
 
+def test_a_model_may_write_every_batch_to_one_buffer():
+    buffer = np.empty((1, 48))
+    encoder = opened(lambda images: np.add(toys.thumbnails()(images), 0, out=buffer), batch_size=1)
+    np.testing.assert_allclose(encoder.embed(NOISE), opened(toys.thumbnails()).embed(NOISE), atol=1e-6)
+
+
 def test_one_vector_for_all_photos_is_an_error():
     def model(images):
         return [

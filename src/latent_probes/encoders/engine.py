@@ -6,6 +6,7 @@ import gc
 import re
 import time
 import traceback
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -175,8 +176,11 @@ class Engine:
         return list(outputs)
 
     def _all_outputs(self, images: dict[str, Image.Image], patches: bool, blocks: Collection[int]) -> Outputs:
-        batches = [outputs for _, outputs in self._batches(images, patches, blocks)]
-        return {kind: [array for outputs in batches for array in outputs[kind]] for kind in batches[0]}
+        joined: dict[str, list[Array]] = defaultdict(list)
+        for _, outputs in self._batches(images, patches, blocks):
+            for kind, arrays in outputs.items():
+                joined[kind] += map(np.array, arrays)  # copies, since a model may write each batch to one buffer
+        return dict(joined)
 
     def _keep_to_width(self, width: int) -> None:
         """The first width that is met, in the cache or from the model, holds for every vector."""
