@@ -10,7 +10,7 @@ from latent_probes.measures import Answers, Figure, GalleryMeasure
 from latent_probes.probe import FromGallery
 from latent_probes.reports.answer import opening
 from latent_probes.results.baseline import accept
-from support import numbered, photo_toys, photos, toys
+from support import numbered, photo_toys, photos, searchers, toys
 from support.numbered import clusters, looking_up, truth
 from support.project import ROOT
 
@@ -105,7 +105,7 @@ def test_every_search_goes_on_and_so_does_the_baseline_that_is_then_accepted(spl
     columns = {"site": np.arange(240) % 3} | ({"split": np.resize(["query", "gallery"], 240)} if split else {})
     rows, model = numbered.rows(LABELS, **columns), looking_up(clusters(LABELS, 1.2))
     own = Probe("order.mrr", trial=FromGallery(), measure=Reciprocal())
-    probes = ["photos.retrieval", "photos.word", "photos.zero_shot", "photos.by_class", "confounder.site", own]
+    probes = ["photos.retrieval", "photos.word", "photos.by_class", "confounder.site", own]
     asked = {"probes": probes, "changes": "word", "by": "site", "cache": False}
     baseline, rest = recorded(model, rows, **asked), without(rows, [*range(8), 50, 101])
     results = evaluate(model, photos=rest, baseline=baseline, **asked)
@@ -130,6 +130,14 @@ def test_a_lost_photo_excuses_no_other_difference(recorded_with, run_with, phras
     baseline = recorded(model, rows, **recorded_with)
     with pytest.raises(ProbeError, match=phrase):
         evaluate(model, photos=rows[1:], baseline=baseline, **SEARCH | recorded_with | run_with)
+
+
+@pytest.mark.parametrize(("shift", "ruling"), [(0, "unchanged"), (1, "regressed")])
+def test_zero_shot_goes_on(shift, ruling):
+    rows, asked = searchers.rows(), {"probes": ["photos.zero_shot"]}
+    baseline = recorded(searchers.Captioner(), rows, **asked)
+    (comparison,) = evaluate(searchers.Captioner(shift=shift), photos=rows[2:], baseline=baseline, **asked).comparison
+    assert (comparison.change, comparison.scores[0], comparison.trials) == (ruling, 1, len(rows) - 2)
 
 
 def test_the_rescored_figures_hold_for_that_baseline_alone():

@@ -11,8 +11,9 @@ import numpy as np
 
 from latent_probes.encoders.base import require_finite
 from latent_probes.measures.figure import Figure
-from latent_probes.measures.whole_gallery import Answers, Contests, GalleryMeasure, Searcher
+from latent_probes.measures.whole_gallery import Answers, Contests, GalleryMeasure, RecordedSearcher, Searcher
 from latent_probes.numerics.distances import Array, unit
+from latent_probes.numerics.rankings import Ranking
 from latent_probes.numerics.ranks import AnswerKey, members, retrieve
 from latent_probes.numerics.rates import Units, group_numbers
 from latent_probes.stimuli.albums import Entry
@@ -59,6 +60,10 @@ class TextToImage(CaptionMeasure):
         return Answers([Figure("map", "mAP", precisions, class_weights(own))], controls={"chance": 1 / len(classes)})
 
 
+def _recalls(ranks: Array) -> list[Figure]:
+    return [Figure("recall", "recall@1", ranks <= 1), Figure("recall_at_5", "recall@5", ranks <= 5)]
+
+
 @dataclass(frozen=True)
 class ZeroShot(CaptionMeasure):
     figure_names = ("recall", "recall_at_5")
@@ -76,6 +81,9 @@ class ZeroShot(CaptionMeasure):
     def terms(self, gallery: Gallery, entry: Entry) -> list[object]:
         return [self.caption(entry.label)]
 
+    def rescore(self, searcher: RecordedSearcher) -> list[Figure]:
+        return _recalls(np.array([ranking.places(1)[0] for ranking in searcher.rankings]))
+
     def answer(self, searcher: Searcher) -> Answers:
         gallery, encoder = searcher.gallery, searcher.encoder
         captions = sorted({self.caption(label) for label in gallery.labels})
@@ -84,15 +92,17 @@ class ZeroShot(CaptionMeasure):
         own = [self.caption(query.label) for query in gallery.queries]
         key = AnswerKey(own, captions, gallery.key.query_groups, [None] * len(captions))
         found = retrieve(searcher.vectors.queries[None], unit(texts), key)
+        no_photos = np.zeros(0, dtype=int)  # the answers are captions, which a lost photo does not take away
         commonest = max(np.unique(own, return_counts=True)[1]) / len(own)
         return Answers(
-            [Figure("recall", "recall@1", found.recall()), Figure("recall_at_5", "recall@5", found.recall(5))],
+            _recalls(found.rank),
             Contests(
                 margins=found.margin,
                 units=Units(group_numbers(gallery.key.query_groups)),
                 targets=own,
                 rivals=[captions[index] for index in found.rival],
                 roles=("its caption", "nearest other caption"),
+                rankings=[Ranking(no_photos, no_photos, np.array([rank - 1])) for rank in found.rank],
             ),
             controls={"chance": float(commonest)},  # what always choosing one caption scores
             sliced_by=(),

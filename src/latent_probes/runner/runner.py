@@ -58,6 +58,7 @@ class Runner:
             batch_size=settings.batch_size,
             threads=threads,
             seed=settings.seed,
+            device_is_named=settings.device != "auto",
         )
         self.lineup = LineUp(settings, options, self.store)
         self.kept, self._supply = kept, Supply(settings.seed, kept)
