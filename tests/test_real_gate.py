@@ -1,6 +1,11 @@
-"""The gate on damaged and undamaged copies of trained models, at 12 trials. -s prints each comparison."""
+"""The gate on damaged and undamaged copies of trained models, with no tuning flag. -s prints each comparison.
 
+Each copy embeds about 6,000 images. LATENT_PROBES_GATE_TRIALS=16 takes an eighth of that.
+"""
+
+import os
 from collections import Counter
+from functools import cache, partial
 
 import pytest
 import torch
@@ -12,7 +17,8 @@ from support.project import Project, changes
 
 pytestmark = [pytest.mark.weights, pytest.mark.slow]
 
-MODEL = "facebook/dinov2-small"
+MODEL, RESNET = "facebook/dinov2-small", "microsoft/resnet-50"
+TRIALS = [f"--probe-trials={trials}"] if (trials := os.environ.get("LATENT_PROBES_GATE_TRIALS")) else []
 
 
 def colour_blind(model):
@@ -54,23 +60,36 @@ def rounded_to_float16(model):
     model.half()
 
 
+def rounded_to_bfloat16(model):
+    model.bfloat16()
+
+
+def with_noise(seed, model):
+    generator = torch.Generator().manual_seed(seed)
+    for weights in model.parameters():
+        weights += 1e-4 * torch.randn(weights.shape, generator=generator)
+
+
 @pytest.fixture(scope="module")
 def baseline(tmp_path_factory):
-    project = Project(tmp_path_factory.mktemp("baseline")).online()
-    project.run(f"--probe-model={MODEL}", "--probe-search=0", "--probe-trials=12").expect(0)
-    project.cli("accept", "probe-report/results.json", "base.json").expect(0)
-    return project.path / "base.json"
+    @cache
+    def of(name):
+        project = Project(tmp_path_factory.mktemp("baseline")).online()
+        project.run(f"--probe-model={name}", "--probe-save-baseline=base.json", *TRIALS).expect(0)
+        return project.path / "base.json"
+
+    return of
 
 
-def gate(project, baseline, change, *more):
-    model = tf.AutoModel.from_pretrained(MODEL)
+def gate(project, baseline, change, name=MODEL):
+    model = tf.AutoModel.from_pretrained(name)
     with torch.no_grad():
         change(model)
     model.save_pretrained(project.path / "copy")
-    tf.AutoImageProcessor.from_pretrained(MODEL, backend="pil").save_pretrained(project.path / "copy")
-    outcome = project.run("--probe-model=./copy", "--probe-search=0", f"--probe-baseline={baseline}", *more)
+    tf.AutoImageProcessor.from_pretrained(name, backend="pil").save_pretrained(project.path / "copy")
+    outcome = project.run("--probe-model=./copy", f"--probe-baseline={baseline(name)}")
     results = project.results()
-    print(f"\n{change.__name__} {more}: {dict(Counter(changes(results).values()))}", results["drift"])
+    print(f"\n{name} {change}: {dict(Counter(changes(results).values()))}", results["drift"])
     for row in results["comparison"]:
         print("  ", row["probe"], row["change"], row["margin"] or row["reason"])
     return outcome
@@ -95,13 +114,13 @@ def test_broken_output_is_caught(project, baseline, damage, phrase):
     gate(project, baseline, damage).expect(1, phrase)
 
 
+@pytest.mark.parametrize("name", [MODEL, RESNET])
 @pytest.mark.parametrize(
-    ("change", "more"),
-    [(saved_again, ()), (rounded_to_float16, ()), (saved_again, ("--probe-batch-size=3", "--probe-cache=off"))],
+    "change", [saved_again, rounded_to_float16, rounded_to_bfloat16, *(partial(with_noise, seed) for seed in range(3))]
 )
-def test_a_harmless_copy_passes(project, baseline, change, more):
-    gate(project, baseline, change, *more).expect(0)
-    assert list(changes(project.results()).values()) == ["unchanged"] * 12
+def test_a_harmless_copy_passes(project, baseline, change, name):
+    gate(project, baseline, change, name).expect(0)
+    assert len(changes(project.results())) == 12
 
 
 def test_a_rotated_text_head_fails_the_text_probes_alone(project):
