@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from latent_probes.errors import listed
 from latent_probes.results.model import Results
+from latent_probes.results.publishing import with_model
 from latent_probes.results.records import ProbeResult
 
 
@@ -25,8 +28,8 @@ def offer(results: Results, result: ProbeResult) -> str | None:
     return None if result.encoder in fallen or result.encoder in results.faults() else result.fix
 
 
-def command_lines(results: Results) -> list[str]:
-    """One command, for the first failing cell that has one."""
+def command_lines(results: Results, specs: Mapping[str, str] | None = None) -> list[str]:
+    """One command, for the first failing cell that has one. `specs`, by encoder, replace the stored SPECs."""
     cells = [result for result in results.results if offer(results, result)]
     if not cells:
         return []
@@ -34,5 +37,5 @@ def command_lines(results: Results) -> list[str]:
     path = ", with your own PATH" if "=PATH" in (cells[0].fix or "") else ""
     return [
         f"A linear map may fix {results.spoken(cells[0].probe)} for {cells[0].encoder}.{others} To try{path}:",
-        cells[0].fix or "",
+        with_model(cells[0].fix or "", lambda stored: (specs or {}).get(cells[0].encoder, stored)),
     ]

@@ -233,22 +233,40 @@ def _is_a_visit(results: Results, comparison: Comparison) -> bool:
     return comparison.direction == "ignored" and bool(result and result.gallery and result.gallery.indexed_by)
 
 
-def to_ship(sweep: Sweep) -> str | None:
-    return sweep.recommended or (sweep.passing[-1] if sweep.passing and sweep.goal is None else None)
+def to_ship(results: Results, sweep: Sweep) -> str | None:
+    """With no goal, the last step that passes and can be loaded."""
+    saved = [step for step in sweep.passing if results.run.is_saved(step)]
+    return sweep.recommended or (saved[-1] if saved and sweep.goal is None else None)
+
+
+def _with_its_path(results: Results, step: str) -> str:
+    path = (results.run.checkpoints or {}).get(step)
+    return f"{step}, saved as {path}" if path else step
+
+
+def ship_line(results: Results, sweep: Sweep) -> str:
+    return f"Ship {_with_its_path(results, sweep.recommended or '')}."
 
 
 def _recommendation(results: Results, sweep: Sweep) -> list[str]:
     goal = results.spoken(sweep.goal or "")
+    step, gone = "saved step" if sweep.best_unsaved else "step", []
+    if sweep.best_unsaved:
+        gone.append(
+            f"{sweep.best_unsaved} was the best, but has no checkpoint: it was deleted, or never saved. To keep the "
+            "best, save at every evaluation, and raise save_total_limit or save_top_k."
+        )
     if not (sweep.recommended and (gain := sweep.gain)):
-        return [f"No step is shown to be better on {goal} and to pass the gate."] if sweep.goal else []
+        return [f"No {step} is shown to be better on {goal} and to pass the gate.", *gone] if sweep.goal else []
     against = next(c.against for c in results.comparison if c.encoder == sweep.recommended)
     sentences = [
-        f"Ship {sweep.recommended}.",
-        f"{sweep.recommended} is the best step on {goal} among those that pass the gate: "
+        ship_line(results, sweep),
+        f"{sweep.recommended} is the best {step} on {goal} among those that pass the gate: "
         f"{gain.difference:+.3f} in {gain.label or gain.by} against {against} "
         f"(interval {span(gain.interval, '+.3f')}).",
     ]
-    return sentences + ([f"It is tied with {listed(sweep.tied, 3)}, as far as the trials tell."] if sweep.tied else [])
+    tied = [f"It is tied with {listed(sweep.tied, 3)}, as far as the trials tell."] if sweep.tied else []
+    return sentences + tied + gone
 
 
 def sweep_answer(results: Results, sweep: Sweep) -> list[str]:
@@ -267,11 +285,12 @@ def sweep_answer(results: Results, sweep: Sweep) -> list[str]:
             f"{len({c.encoder for c in doubtful})} of them fail only as undecided.",
             *_settle(results, doubtful),
         ]
-    if sweep.goal is None and sweep.passing:
+    if sweep.goal is None and (last := to_ship(results, sweep)):
         sentences.append(
-            f"The last step to pass is {sweep.passing[-1]}. To be told the best, name a probe with --probe-goal."
+            f"The last {'step' if last == sweep.passing[-1] else 'saved step'} to pass is "
+            f"{_with_its_path(results, last)}. To be told the best, name a probe with --probe-goal."
         )
-    return sentences + _details(results, [to_ship(sweep) or "", *failing[:1]])
+    return sentences + _details(results, [to_ship(results, sweep) or "", *failing[:1]])
 
 
 def margin_lines(results: Results) -> list[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shlex
+from collections.abc import Mapping
 
 from latent_probes.encoders.base import CUSTOM
 from latent_probes.errors import listed
@@ -13,7 +14,7 @@ from latent_probes.results.records import EncoderInfo
 
 def _that_matter(results: Results) -> list[Reindexing]:
     """Of a sweep, only the step that would be shipped."""
-    shipped = {to_ship(sweep) for sweep in results.sweeps}
+    shipped = {to_ship(results, sweep) for sweep in results.sweeps}
     return [row for row in results.reindexing if row.encoder in shipped or not results.encoders[row.encoder].sweep]
 
 
@@ -44,14 +45,20 @@ def opening(results: Results) -> list[str]:
     return said
 
 
-def command_lines(results: Results) -> list[str]:
-    """For the first encoder of which only the anchors have spoken, and whose vectors are of the old size."""
+def command_lines(results: Results, specs: Mapping[str, str] | None = None) -> list[str]:
+    """For the first encoder of which only the anchors have spoken, and whose vectors are of the old size.
+
+    `specs`, by encoder, replace the stored SPECs.
+    """
+    specs = specs or {}
     comparable = {drift.encoder for drift in results.drift if drift.cosine is not None and not drift.fails}
     for row in _that_matter(results):
         old, new = _old(results, row), results.encoders[row.encoder]
         if row.needed is not False and not row.searched and row.encoder in comparable and old:
-            # A baseline's path may since have been given the new weights.
-            models = [f"old={'OLD' if old.spec == new.spec else old.spec}", f"new={new.spec}"]
+            old_spec = specs.get(row.against, old.spec)
+            if results.baseline:  # its path may since have been given the new weights
+                old_spec = "OLD" if old.spec == new.spec else old.spec
+            models = [f"old={old_spec}", f"new={specs.get(row.encoder, new.spec)}"]
             words = ["latent-probes", "run", "-k", "photos.old_gallery", "--probe-photos=PATH"]
             words += [f"--probe-model={model}" for model in models] + ["--probe-against=old", "-o", "probe_baseline="]
             return [f"To see what {row.encoder} loses in the old index, on your photos:", shlex.join(words)]

@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 import shlex
 import textwrap
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from latent_probes.encoders.redaction import MASK, without_home
 from latent_probes.reports import answer, compression, fix_advice, parity, photos, reindex_advice, twins, wording
-from latent_probes.reports.gate_advice import drift_lines, margin_lines
+from latent_probes.reports.gate_advice import drift_lines, margin_lines, ship_line
 from latent_probes.reports.head_to_head import METHOD, lead_lines, level_line, standings, summary
 from latent_probes.results.matrix import Cell, Section, sections, topics
 from latent_probes.results.model import Results
@@ -27,7 +28,10 @@ class Paths:
 
     results: Path | None = None
     baseline: Path | None = None
-    photos: Path | None = None
+    #: By the flag that gives it.
+    data: Mapping[str, Path] = field(default_factory=dict)
+    #: By the encoder's name.
+    specs: Mapping[str, str] = field(default_factory=dict)
 
     def put_into(self, text: str) -> str:
         def shown(path: Path) -> str:
@@ -35,8 +39,9 @@ class Paths:
 
         if self.results and self.baseline:
             text = text.replace("accept RESULTS BASELINE", f"accept {shown(self.results)} {shown(self.baseline)}")
-        if self.photos and "--probe-photos=PATH" in text:
-            text = text.replace("--probe-photos=PATH", f"--probe-photos={shown(self.photos)}")
+        for flag, path in self.data.items():
+            for stored in ("PATH", without_home(str(path))):
+                text = text.replace(f" {shlex.quote(f'{flag}={stored}')} ", f" {shlex.quote(flag)}={shown(path)} ")
         return text
 
 
@@ -112,6 +117,8 @@ def _offer(lines: list[str], width: int, paths: Paths) -> list[str]:
     sentence, command = lines[0], paths.put_into(lines[1])
     if "=PATH" not in command:
         sentence = sentence.replace(", with your own PATH", "")
+    if MASK in command:
+        sentence = f"{sentence.removesuffix(':')}, after filling in each {MASK}:"
     return [*wrapped([sentence], width), f"    {_printable(command)}"]
 
 
@@ -123,7 +130,7 @@ def _ending(results: Results, width: int, most_reasons: int | None) -> list[str]
         lines += results.gate.notes + reasons[:most_reasons]
         if most_reasons and len(reasons) > most_reasons:
             lines.append(f"The report gives {len(reasons) - most_reasons} more reasons.")
-    ship = [f"Ship {sweep.recommended}." for sweep in results.sweeps if sweep.recommended]
+    ship = [ship_line(results, sweep) for sweep in results.sweeps if sweep.recommended]
     return wrapped([*lines, answer.verdict(results) or "", *ship], width)
 
 
@@ -168,6 +175,6 @@ def render(results: Results, width: int = 80, paths: Paths | None = None) -> lis
     if found := sum(search.counterexample is not None for search in results.searches):
         notes.append(f"{found} of {len(results.searches)} searches found a counterexample; the report replays each.")
     table = _table(results, parts, width, _cell_lines) if parts else []
-    under = wrapped(notes, width) + _offer(fix_advice.command_lines(results), width, paths)
-    under += _offer(reindex_advice.command_lines(results), width, paths)
+    under = wrapped(notes, width) + _offer(fix_advice.command_lines(results, paths.specs), width, paths)
+    under += _offer(reindex_advice.command_lines(results, paths.specs), width, paths)
     return _opening(results, width, paths) + table + under + _ending(results, width, _MOST_REASONS)

@@ -3,6 +3,7 @@
 import shlex
 
 import pytest
+from PIL import Image
 
 from support.photo_toys import album
 from support.project import toy
@@ -17,6 +18,9 @@ from support.project import toy
 )
 def test_it_carries_the_layout_and_fix_takes_that(flags, project):
     root = album(project.path / "data/all", 64)
+    for folder, colour in zip(sorted(root.iterdir()), ["red", "lime", "blue", "yellow"], strict=True):
+        for file in folder.iterdir():  # colour then tells the class, so a grey query fails
+            Image.blend(photo := Image.open(file), Image.new("RGB", photo.size, colour), 0.3).save(file)
     rows = [f"{file.relative_to(root)},{file.parent.name}" for file in sorted(root.glob("*/*.png"))]
     project.write("t.csv", "\n".join(["a,b c", *rows]))
     shown = ["--probe-changes=grey", "--probe-show-photos", "-k", "photos.grey"]
@@ -24,4 +28,4 @@ def test_it_carries_the_layout_and_fix_takes_that(flags, project):
     (result,) = project.results()["results"]
     _, *words = shlex.split(result["fix"])
     assert set(flags) <= {word.replace(f"{project.path}/", "") for word in words}
-    assert f"recall@1 {result['score']:.3f}" in project.cli(*words).text
+    assert "photos.grey, new photos on both sides" in project.cli(*words).text

@@ -120,10 +120,9 @@ def test_the_token_reaches_the_server_and_no_report_log_or_cache(server, project
     assert SECRET not in outcome.output and SECRET.encode() not in written
 
 
-@pytest.mark.parametrize("form", ["http://me:{secret}@{place}#toy", "http://{place}?api_key={secret}#toy"])
-def test_an_address_with_a_secret_is_refused_and_not_repeated(form, server):
+def test_an_address_with_a_password_is_refused_and_not_repeated(server):
     with pytest.raises(ProbeError, match=TOKEN) as error:
-        evaluate(form.format(secret=SECRET, place=server.url.removeprefix("http://")))
+        evaluate(server.spec.replace("//", f"//me:{SECRET}@"))
     assert SECRET not in str(error.value) and not server.sizes
 
 

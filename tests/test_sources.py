@@ -160,8 +160,14 @@ def test_a_factorys_arguments_reach_it_and_are_in_the_key(tmp_path, images):
             load(f"py:{file}:Thumbs{given}")
 
 
-@pytest.mark.parametrize("given", ["(size=8, name=x)", "(url='a:b/c#d', glob='*.pt', rate=1e+3)"])
-def test_a_factorys_arguments_are_in_its_columns_name(given, tmp_path):
+@pytest.mark.parametrize(
+    ("given", "shown"),
+    [
+        ("(size=8, name=x)", "(size=8, name=***)"),
+        ("(url='a:b/c#d', glob='*.pt', rate=1e+3)", "(url=***, glob=***, rate=1e+3)"),
+    ],
+)
+def test_a_factorys_numbers_are_in_its_columns_name(given, shown, tmp_path):
     columns = columns_from([f"py:mine:make{given}", f"other=py:mine:make{given}", "py:mine:make"], tmp_path)
-    assert [column.name for column in columns] == [f"make{given}", "other", "make"]
+    assert [column.name for column in columns] == [f"make{shown}", "other", "make"]
     assert columns[0].spec == columns[1].spec == f"py:mine:make{given}"

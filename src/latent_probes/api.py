@@ -27,9 +27,12 @@ from latent_probes.options.given import RawOptions
 from latent_probes.options.keywords import flags_from, wrong_type
 from latent_probes.options.settings import settings_from
 from latent_probes.probe import Probe
+from latent_probes.reports.folder import report_files
 from latent_probes.results.baseline import require_whole, save_if_passed
 from latent_probes.results.merge import absorb
 from latent_probes.results.model import Results, Selection
+from latent_probes.results.outputs import require_not_input
+from latent_probes.results.publishing import published
 from latent_probes.results.records import Findings
 from latent_probes.runner.added_columns import add_columns
 from latent_probes.runner.catalogue import Catalogue
@@ -70,10 +73,20 @@ def evaluate(
     """
     asked = None if probes is None else probes_from(probes)
     with opened_run(model, processor, name, baseline, options) as runner:
+        check_save_baseline(runner)
         results = run_probes(runner, asked)
     if runner.settings.save_baseline:
         say(save_if_passed(results, runner.settings.save_baseline))
     return results
+
+
+def check_save_baseline(runner: Runner) -> None:
+    """The file may be the run's own baseline, which is then updated, but no other input and no file of the report."""
+    settings = runner.settings
+    if settings.save_baseline:
+        taken = {file: role for file, role in runner.inputs.items() if file != settings.baseline_file}
+        taken |= {file: f"the report's own {file.name}" for file in report_files(settings.report)}
+        require_not_input([settings.save_baseline], taken, "Save the baseline to another file.")
 
 
 def run_probes(runner: Runner, asked: list[str | Probe] | None, *, quiet: bool = False) -> Results:
@@ -94,7 +107,7 @@ def opened_run(
     models = _models_from(model, name)
     processors = _processors_from(processor, models)
     flags = flags_from(options) | {"baseline": None if isinstance(baseline, Results) else baseline}
-    given = require_whole(baseline, "The baseline") if isinstance(baseline, Results) else None
+    given = published(require_whole(baseline, "The baseline")) if isinstance(baseline, Results) else None
     settings = settings_from(RawOptions(flags, Path.cwd()), _columns(models), given)
     with _random_state_kept(), closing(runner := Runner(settings, kept=kept)), ExitStack() as lending:
         if kept and settings.photos is not None:

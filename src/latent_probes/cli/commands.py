@@ -21,10 +21,12 @@ from latent_probes.options.given import RawOptions
 from latent_probes.options.settings import cache_from, policy_from, settings_from
 from latent_probes.probe import built_in_claims, built_in_probes
 from latent_probes.reports import terminal, wording
-from latent_probes.reports.folder import check_folder, write_report
-from latent_probes.results.baseline import read_baseline, require_whole, save_baseline
+from latent_probes.reports.folder import report_files, write_report
+from latent_probes.results.baseline import file_to_accept_into, read_baseline, require_whole, save_baseline
 from latent_probes.results.merge import side_by_side
 from latent_probes.results.model import Results
+from latent_probes.results.outputs import require_not_input, same_file
+from latent_probes.results.publishing import published
 from latent_probes.results.storage import read_file
 from latent_probes.runner.evidence import Evidence
 from latent_probes.runner.runner import Runner
@@ -65,7 +67,7 @@ def _width() -> int:
 
 def _read_all(paths: Sequence[Path]) -> dict[str, Results]:
     files = [path / "results.json" if path.is_dir() else path for path in paths]
-    return {str(file): read_results(file) for file in dict.fromkeys(files)}
+    return {str(file): published(read_results(file)) for file in dict.fromkeys(files)}
 
 
 def list_command(_: Namespace) -> int:
@@ -94,7 +96,7 @@ def photos_command(arguments: Namespace) -> int:
 
 def compare_command(arguments: Namespace) -> int:
     policy = policy_from(_project_options(arguments))
-    old, new = read_baseline(arguments.old), read_file(arguments.new)
+    old, new = read_baseline(arguments.old), published(read_file(arguments.new))
     known = {*built_in_probes(), *(result.probe for result in old.results + new.results), *new.run.deselected}
     policy.require_known(known.union(*(job.known for job in new.jobs)))
     if new.gate is None:  # the first release kept a surprising claim out of its gate
@@ -102,15 +104,14 @@ def compare_command(arguments: Namespace) -> int:
             claim.surprise = False
     judged = judge(new, old, policy)
     require_compared(judged)
-    _show(terminal.changes(judged, _width(), terminal.Paths(arguments.new, arguments.old)))
+    _show(terminal.changes(judged, _width(), terminal.Paths(arguments.new, file_to_accept_into(old, arguments.old))))
     return 0 if judged.passed else 1
 
 
 def accept_command(arguments: Namespace) -> int:
     target = arguments.baseline
     results = require_whole(read_file(arguments.results), arguments.results)
-    if target.exists() and target.samefile(arguments.results):
-        raise ProbeError(f"{target} is the results file itself, which the next run overwrites. Name another file.")
+    require_not_input([target], {arguments.results: "the results file itself"})
     lines = save_baseline(results, target, arguments.only, add=arguments.add, replace=arguments.replace)
     _show(terminal.wrapped(lines, _width()))
     return 0
@@ -118,11 +119,12 @@ def accept_command(arguments: Namespace) -> int:
 
 def report_command(arguments: Namespace) -> int:
     parts, output = _read_all(arguments.results), arguments.output / "results.json"
-    in_place = output.exists() and any(output.samefile(file) for file in parts)
-    if in_place and len(parts) > 1:
-        raise ProbeError(f"The merged results would overwrite {output}, one of the inputs. Choose another -o.")
+    in_place = all(same_file(output, Path(file)) for file in parts)  # results.json is then left as it is
+    if not in_place:
+        require_not_input(
+            report_files(arguments.output), dict.fromkeys(map(Path, parts), "one of the inputs"), "Choose another -o."
+        )
     results = conclude(next(iter(parts.values()))) if in_place else joined(parts)
-    check_folder(arguments.output)
     write_report(results, arguments.output, keep_results=in_place)
     _show([*terminal.render(results, _width()), f"Report: {arguments.output / 'index.html'}"])
     return 0

@@ -13,6 +13,7 @@ from latent_probes.encoders.base import CUSTOM, Description, Images, require_wid
 from latent_probes.encoders.cache import Cache, digest
 from latent_probes.encoders.cached import CachedEncoder, CachedTokenizer
 from latent_probes.encoders.engine import Engine, Options, Outputs
+from latent_probes.encoders.redaction import without_secrets
 from latent_probes.encoders.texts import EmbedTexts
 from latent_probes.errors import NotApplicableError, ProbeError
 from latent_probes.numerics.distances import Array
@@ -128,7 +129,8 @@ class CallableBackend:
 
 def from_factory(spec: str, make: Callable[[], Any], store: Cache, options: Options) -> CachedEncoder:
     """Cached within the run only, unless the object has a `fingerprint` that changes with its weights."""
-    ready = [CallableBackend(spec, make(), options)]
+    shown = without_secrets(spec)
+    ready = [CallableBackend(shown, make(), options)]
     given = getattr(ready[0].model, "fingerprint", None)
     given = given() if callable(given) else given
     fingerprint = None if given is None else digest(spec, str(given))
@@ -140,8 +142,8 @@ def from_factory(spec: str, make: Callable[[], Any], store: Cache, options: Opti
             return ready.pop()
         if not fingerprint:
             store.clear()  # nothing says that the factory builds the same model twice
-        return CallableBackend(spec, make(), options)
+        return CallableBackend(shown, make(), options)
 
-    engine = Engine(spec, digest("py", fingerprint), store, build)
+    engine = Engine(shown, digest("py", fingerprint), store, build)
     engine.batch_size = engine.backend.batch_size
     return kind(engine, fingerprint)

@@ -71,10 +71,9 @@ def fix_bytes(mean: Array, matrix: Array, text_mean: Array | None, origin: Origi
     return safetensors.numpy.save(arrays, {_HEADER: origin.model_dump_json()})
 
 
-def require_replaceable(file: Path) -> None:
+def was_written_by_fix(file: Path) -> bool:
     try:
-        if not file.exists() or (file.is_file() and is_a_fix(file)):
-            return
+        with safetensors.safe_open(file, "numpy") as stored:
+            return _HEADER in (stored.metadata() or {})
     except (safetensors.SafetensorError, OSError):
-        pass
-    raise ProbeError(f"{file} exists and is not a fix, so it is not overwritten. Name another file.")
+        return False

@@ -15,6 +15,7 @@ from latent_probes.encoders.engine import Options
 from latent_probes.encoders.grammar import parse, source_of
 from latent_probes.encoders.hub import Hub, StaleSnapshotError
 from latent_probes.encoders.opening import Opening
+from latent_probes.encoders.redaction import without_secrets
 from latent_probes.encoders.spec import READOUTS, Spec
 from latent_probes.errors import ProbeError, one_line
 
@@ -81,5 +82,5 @@ def _open(spec: Spec, opening: Opening) -> Encoder:
         raise ProbeError(
             f"The source {source.name!r} could not open {spec.text} ({one_line(error)}). Check the model's files."
         ) from error
-    encoder.spec = encoder.spec or spec.text
+    encoder.spec = without_secrets(encoder.spec or spec.text)
     return encoder

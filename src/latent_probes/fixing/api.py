@@ -12,10 +12,10 @@ from typing import Any
 from latent_probes.api import chosen_probes, opened_run, probes_from
 from latent_probes.common.version import __version__
 from latent_probes.encoders.base import Tokenizer
-from latent_probes.encoders.fix_file import Origin, require_replaceable
+from latent_probes.encoders.fix_file import Origin
 from latent_probes.errors import DataError, NotApplicableError, ProbeError
 from latent_probes.fixing.gallery_task import MOST_VALIDATED, GalleryTask, with_at_most
-from latent_probes.fixing.result import Fix, Line
+from latent_probes.fixing.result import Fix, Line, require_replaceable
 from latent_probes.fixing.tasks import FixTask
 from latent_probes.fixing.text import Captions, has_text_tower, text_outcome, text_probes
 from latent_probes.fixing.trial_task import TrialTask
@@ -57,7 +57,7 @@ def fix_in(runner: Runner, asked: list[str | Probe], also: list[str | Probe], ou
     if len(runner.settings.columns) != 1:
         raise ProbeError("A fix is for one encoder. Give one --probe-model, without a glob.")
     if output:
-        require_replaceable(output)
+        require_replaceable(output, runner.inputs)
     fitted, others = _probes(runner, asked, also)
     for probe in fitted + others:
         with nullcontext() if probe in fitted else suppress(DataError):  # a note will say why its cost is missing
@@ -81,8 +81,8 @@ def fix_in(runner: Runner, asked: list[str | Probe], also: list[str | Probe], ou
             new_classes += on_new_classes
     origin = Origin(
         version=__version__,
-        spec=runner.settings.columns[0].spec,
-        fingerprint=encoder.fingerprint,
+        spec=runner.lineup.info(name).spec,
+        fingerprint=runner.lineup.info(name).fingerprint,
         readout=encoder.describe().readout,
         probes=[probe.id for probe in fitted],
         seed=runner.settings.seed,
@@ -101,6 +101,8 @@ def fix_in(runner: Runner, asked: list[str | Probe], also: list[str | Probe], ou
         new_classes=new_classes,
         text_mean=validation.final.text_mean if origin.text == "kept" else None,
         notes=notes,
+        spec=runner.settings.columns[0].for_the_terminal(),
+        inputs=runner.inputs,
     )
     if output and found.proven:
         found.save(output)

@@ -9,9 +9,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, TypeAlias
 
-from latent_probes.encoders.fix_file import Origin, fix_bytes, require_replaceable
+from latent_probes.encoders.fix_file import Origin, fix_bytes, was_written_by_fix
 from latent_probes.errors import ProbeError, listed
 from latent_probes.numerics.distances import Array
+from latent_probes.results.outputs import InputFiles, free_name, require_not_input
 from latent_probes.results.phrases import span
 from latent_probes.results.storage import write_atomically
 
@@ -47,6 +48,16 @@ def _probes(lines: Iterable[Line], outcome: Outcome, *, fitted: bool) -> list[st
     return list(dict.fromkeys(line.probe for line in lines if (line.outcome, line.fitted) == (outcome, fitted)))
 
 
+def require_replaceable(file: Path, inputs: InputFiles) -> None:
+    """Only an earlier fix may be replaced, and not one that the model itself has."""
+    require_not_input([file], inputs)
+    if file.exists() and not was_written_by_fix(file):
+        raise ProbeError(
+            f"By its header, {file} is not a fix, so it is not overwritten. Name another file, such as "
+            f"{free_name(file)}."
+        )
+
+
 @dataclass
 class Fix:
     """A linear map, and in `ledger` each figure before and after it. Print it for the table.
@@ -69,6 +80,9 @@ class Fix:
     notes: list[str] = field(default_factory=list)
     #: Where it was saved, if it was.
     file: Path | None = None
+    #: The model's SPEC with its real paths, and the files that were read to make the fix.
+    spec: str = field(default="SPEC", repr=False)
+    inputs: InputFiles = field(default_factory=dict, repr=False)
 
     @property
     def proven(self) -> bool:
@@ -79,7 +93,7 @@ class Fix:
         """Write the map as safetensors, for use as `SPEC+FILE`. A fix that is not `proven` is refused."""
         if not self.proven:
             raise ProbeError("This fix has no proven gain, so it is not saved. Print it to see what is left to try.")
-        require_replaceable(path := Path(file))
+        require_replaceable(path := Path(file), self.inputs)
         write_atomically(path, fix_bytes(self.mean, self.matrix, self.text_mean, self.origin))
         self.file = path
 
@@ -167,7 +181,7 @@ class Fix:
             ]
         said = []
         if self.file:
-            said.append(f"Wrote {self.file}. Use it as --probe-model {shlex.quote(f'{self.origin.spec}+{self.file}')}.")
+            said.append(f"Wrote {self.file}. Use it as --probe-model {shlex.quote(f'{self.spec}+{self.file}')}.")
         said.append("Map your index with it too: that takes no new forward pass. Patches are left as they are.")
         if self.text_mean is not None:
             said.append("Map text vectors with the same matrix, but subtract text_mean from them instead of mean.")

@@ -56,6 +56,8 @@ def _sweep(results: Results, name: str, failing: set[str]) -> Sweep:
     candidates = [_as_best_of(results, c, len(on_goal)) for c in on_goal if c.encoder in rivals]
     better = [c for c in candidates if _gain(c)]
     better.sort(key=lambda c: ([round(change.harm, 6) for change in _deciding(c)], steps.index(c.encoder)))
+    unsaved = better[0].encoder if better and not results.run.is_saved(better[0].encoder) else None
+    better = [c for c in better if results.run.is_saved(c.encoder)]
     best = better[0] if better else None
     beaten = {lead.worse for lead in results.ranking if best and (lead.probe, lead.better) == (goal, best.encoder)}
     return Sweep(
@@ -67,6 +69,7 @@ def _sweep(results: Results, name: str, failing: set[str]) -> Sweep:
         recommended=best.encoder if best else None,
         gain=_gain(best) if best else None,
         tied=[c.encoder for c in better[1:] if c.encoder not in beaten],
+        best_unsaved=unsaved,
     )
 
 

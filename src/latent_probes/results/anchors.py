@@ -33,3 +33,11 @@ def shared_anchors(old: EncoderInfo, new: EncoderInfo) -> tuple[Array, Array]:
 
 def anchors_digest(info: EncoderInfo) -> str:
     return hashlib.sha256(" ".join(info.anchors).encode()).hexdigest()[:16]
+
+
+def vectors_differ(one: EncoderInfo, other: EncoderInfo) -> bool:
+    """Whether the anchors show two models. Rounding, on any machine, leaves a higher cosine."""
+    if not (one.anchors and other.anchors):
+        return False
+    first, second = shared_anchors(one, other)
+    return first.shape != second.shape or bool((first * second).sum(axis=1).min() < 0.999)

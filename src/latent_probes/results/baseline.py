@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from latent_probes.encoders.redaction import MASK
 from latent_probes.errors import IncomparableError, ProbeError, did_you_mean, listed
+from latent_probes.results.anchors import vectors_differ
 from latent_probes.results.history import accepted_range, got_worse
 from latent_probes.results.model import Results, RunInfo
-from latent_probes.results.records import Block
-from latent_probes.results.storage import read_file, write_results
+from latent_probes.results.outputs import free_name
+from latent_probes.results.publishing import published
+from latent_probes.results.readings import TrialValues
+from latent_probes.results.records import Block, ProbeResult
+from latent_probes.results.storage import read_file, starts_like_results, write_results
 
 
 def require_whole(results: Results, where: object) -> Results:
@@ -28,15 +32,37 @@ def require_whole(results: Results, where: object) -> Results:
 
 
 def read_baseline(path: Path) -> Results:
-    return require_whole(read_file(path), f"The baseline {path}")
+    return published(require_whole(read_file(path), f"The baseline {path}"))
 
 
-def read_existing(path: Path) -> Results | None:
-    """The baseline that results are about to be accepted into, if the file is there."""
+def is_baseline(results: Results) -> bool:
+    """Whether it was made by accepting results. A run's own can gate too, but hold more than a baseline keeps."""
+    return results.gate is None and not results.run.started
+
+
+def read_existing(path: Path, *, damaged_too: bool = False) -> Results | None:
+    """The baseline that results are about to be accepted into, if the file is there. Any other file is refused."""
+    if not path.exists():
+        return None
     try:
-        return read_file(path) if path.exists() else None
+        old = read_file(path)
     except ProbeError as error:
-        raise ProbeError(f"{error} To overwrite it, delete it first or give accept --replace.") from error
+        is_ours = starts_like_results(path) or (path.is_file() and not path.stat().st_size)
+        if is_ours and damaged_too:
+            return None
+        remedy = "give accept --replace" if is_ours else f"name another file, such as {free_name(path)}"
+        raise ProbeError(f"{error} To save a baseline, delete it first or {remedy}.") from error
+    if not is_baseline(old):
+        raise ProbeError(
+            f"{path} is a run's own results.json, not a baseline, and would be overwritten. The order is `accept "
+            f"RESULTS BASELINE`. Name a baseline or a new file, such as {free_name(Path('probe-baseline.json'))}."
+        )
+    return published(old)
+
+
+def file_to_accept_into(baseline: Results, path: Path) -> Path:
+    """The file that a gate was given, unless that is a run's results."""
+    return path if is_baseline(baseline) else free_name(Path("probe-baseline.json"))
 
 
 def require_same_sample(old: RunInfo, seed: int, sampler: int) -> None:
@@ -74,6 +100,13 @@ def counterpart(baseline: Results, name: str, block: Block | None = None) -> str
     return match if match in baseline.encoders else None
 
 
+def _without_file_names(result: ProbeResult) -> list[TrialValues]:
+    """Under --probe-show-photos a trial's label names its files. That of a gallery's query gives only its place."""
+    if result.on_drawings or result.gallery:
+        return result.trials
+    return [trial.model_copy(update={"label": ""}) for trial in result.trials]
+
+
 def _slim(results: Results, only: Sequence[str]) -> Results:
     """Without pictures, or anything else that would change from one run of the same weights to the next."""
     no_evidence: dict[str, object] = {"example": None, "counterexample": None, "misses": [], "required": None}
@@ -81,14 +114,14 @@ def _slim(results: Results, only: Sequence[str]) -> Results:
     no_counts = {"forward_passes": 0, "cache_hits": 0, "sweep": None}
     encoders = {name: info for name, info in results.encoders.items() if not info.compressed}  # those are never gated
     of_one_run = {"started", "probe_tests", "deselected", "jobs", "has_baseline", "goal", "notes"}
-    of_one_run |= {"encoders_left_out", "encoders_missing", "against", "policy", "saves_baseline"}
+    of_one_run |= {"encoders_left_out", "encoders_missing", "against", "policy", "saves_baseline", "checkpoints"}
     return Results(
         schema=results.schema_version,
         complete=True,
         run=RunInfo.model_validate(results.run.model_dump(exclude=of_one_run)),
         encoders={name: info.model_copy(update=no_counts) for name, info in encoders.items()},
         results=[
-            r.model_copy(update=no_evidence)
+            r.model_copy(update=no_evidence | {"trials": _without_file_names(r)})
             for r in results.results
             if r.encoder in encoders and (not only or r.probe in only)
         ],
@@ -97,7 +130,7 @@ def _slim(results: Results, only: Sequence[str]) -> Results:
 
 
 def for_the_record(baseline: Results) -> Results:
-    """The copy that judged results keep. A trial's label may hold a file's name, which this run may not show."""
+    """The copy that judged results keep, without what only a run or a reader of the file needs."""
     copy = _slim(baseline, ())
     for result in copy.results:
         result.trials = [trial.model_copy(update={"label": ""}) for trial in result.trials]
@@ -155,6 +188,11 @@ def accept(results: Results, old: Results | None, only: Sequence[str] = (), *, a
     kept = [result for result in old.results if not new.get(result.probe, result.encoder)]
     for name, info in new.encoders.items():
         earlier, mixed = old.encoders.get(name, info), any(result.encoder == name for result in kept)
+        if add and MASK in name and vectors_differ(earlier, info):
+            raise IncomparableError(
+                f"The baseline has another model called {name}, which this one would replace. Run it with "
+                "--probe-model NAME=SPEC, and add that."
+            )
         if mixed and info.status != "ok":
             continue
         if mixed and earlier.readout != info.readout:
@@ -180,11 +218,10 @@ def save_baseline(
     results: Results, path: Path, only: Sequence[str] = (), *, add: bool = False, replace: bool = False
 ) -> list[str]:
     """Accept the results into the file, and return what to tell the user."""
-    old = None if replace else read_existing(path)
-    accepted = accept(results, old, only, add=add)
-    if replace and path.exists():
-        with suppress(ProbeError):  # a damaged baseline has nothing to tell
-            accepted.notes.extend(got_worse(read_file(path), accepted.baseline))
+    results, existing = published(results), read_existing(path, damaged_too=replace)
+    accepted = accept(results, old := None if replace else existing, only, add=add)
+    if replace and existing:
+        accepted.notes.extend(got_worse(existing, accepted.baseline))
     write_results(accepted.baseline, path)
     taken = {r.probe for r in results.results if not only or r.probe in only}
     lines = [f"{'Updated' if old else 'Wrote'} {path}: {listed(sorted(taken), 24)}.", *accepted.notes]

@@ -6,7 +6,9 @@ from collections.abc import Callable, Mapping
 from itertools import combinations
 from typing import Any
 
+from latent_probes.encoders.redaction import MASK
 from latent_probes.errors import IncomparableError, ProbeError
+from latent_probes.results.anchors import vectors_differ
 from latent_probes.results.model import Results
 from latent_probes.results.records import ClaimResult, EncoderInfo, Findings, ProbeResult
 
@@ -105,7 +107,7 @@ def merge(parts: Mapping[str, Results]) -> Results:
 def side_by_side(parts: Mapping[str, Results]) -> Results:
     """The probe results of separate runs. Different models of one name are told apart by their file's."""
     pairs = list(combinations(parts.values(), 2))
-    clashing = {name for one, other in pairs for name in one.encoders if _differs(one, other, name)}
+    clashing = {name for one, other in pairs for name in one.encoders if difference_of(one, other, name)}
     renamed = {}
     for file, part in parts.items():
         names = {name: f"{name} ({file})" if name in clashing else name for name in part.encoders}
@@ -133,7 +135,7 @@ def _conflict(first: Results, second: Results) -> str | None:
         if (one := getattr(first.run, setting)) != (other := getattr(second.run, setting)):
             return f"{setting} {one} against {other}"
     for name in first.encoders:
-        if difference := _differs(first, second, name):
+        if difference := difference_of(first, second, name):
             return difference
     earlier = {(c.claim, c.encoder): c for c in first.claims + first.extensions}
     for claim in second.claims + second.extensions:
@@ -142,7 +144,7 @@ def _conflict(first: Results, second: Results) -> str | None:
     return None
 
 
-def _differs(first: Results, second: Results, name: str) -> str | None:
+def difference_of(first: Findings, second: Findings, name: str) -> str | None:
     """How two jobs' encoders of one name differ, if both have one."""
     if name not in second.encoders:
         return None
@@ -151,6 +153,8 @@ def _differs(first: Results, second: Results, name: str) -> str | None:
     for field in (identity, "readout", "dtype"):
         if len({getattr(info, field) for info in infos} - {None}) > 1:
             return f"the encoder {name} differs in its {field}"
+    if MASK in infos[0].spec and vectors_differ(*infos):  # the SPECs may differ in what is hidden
+        return f"the encoder {name} differs in its vectors"
     for result in second.results:
         if result.encoder == name and (twin := first.get(result.probe, name)) and not _same_trials(twin, result):
             return f"{result.probe} of {name} has other trial values"

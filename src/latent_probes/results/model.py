@@ -6,14 +6,16 @@ Keys may be added within a schema version, with a default. Anything else needs a
 from __future__ import annotations
 
 import os
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pydantic import Field
+from pydantic import Field, PrivateAttr
 
 from latent_probes.common.limits import MOST_TRIALS
 from latent_probes.errors import ProbeError, listed
 from latent_probes.results.notebook import matrix_html
+from latent_probes.results.outputs import InputFiles
 from latent_probes.results.readings import Record
 from latent_probes.results.records import Comparison, Drift, FigureChange, Findings, ProbeResult, SearchResult
 from latent_probes.results.table import columns_of, flat_metrics, probe_rows
@@ -94,7 +96,13 @@ class RunInfo(Record):
     #: The gate's settings, so that merged jobs can be judged again as one. None before release 0.3.
     policy: dict[str, Any] | None = None
     goal: str | None = None
+    #: In training, the path of each step's checkpoint that is on disk. None where that is not known.
+    checkpoints: dict[str, str] | None = None
     notes: list[str] = []
+
+    def is_saved(self, step: str) -> bool:
+        """As far as is known."""
+        return self.checkpoints is None or step in self.checkpoints
 
 
 class GateVerdict(Record):
@@ -139,6 +147,8 @@ class Sweep(Record):
     gain: Gain | None = None
     #: Other steps that would do, and cannot be told apart from it.
     tied: list[str] = []
+    #: In training, the best step, if it cannot be shipped since it has no checkpoint.
+    best_unsaved: str | None = None
 
 
 class Reindexing(Record):
@@ -178,6 +188,16 @@ class Compression(Record):
     possible_loss: float = 0.0
 
 
+@dataclass(frozen=True)
+class Local:
+    """What this process knows of some results, and never stores."""
+
+    #: The files that their run read, which saving them must not replace.
+    inputs: InputFiles = field(default_factory=dict, compare=False)
+    #: By its whole SPEC, the new name of an encoder that an earlier release had named after that.
+    renamed: dict[str, str] = field(default_factory=dict, compare=False, repr=False)
+
+
 class Results(Findings):
     """All that a run measured, with its verdict. `evaluate` and `read_results` return it."""
 
@@ -194,6 +214,15 @@ class Results(Findings):
     compression: list[Compression] = []
     #: The baseline that was applied.
     baseline: Results | None = None
+    _local: Local = PrivateAttr(default_factory=Local)
+
+    @property
+    def local(self) -> Local:
+        return self._local
+
+    @local.setter
+    def local(self, local: Local) -> None:
+        self._local = local
 
     @property
     def passed(self) -> bool:
@@ -228,12 +257,11 @@ class Results(Findings):
 
     def save(self, folder: str | os.PathLike[str] = "probe-report") -> Path:
         """Write the report, with `results.json`, as a run does. Returns the path of its page."""
-        from latent_probes.reports.folder import check_folder, write_report
+        from latent_probes.reports.folder import write_report
 
         if not isinstance(folder, str | os.PathLike):
             raise ProbeError(f"Results are saved to a folder's path, not to {type(folder).__name__}.")
-        check_folder(path := Path(folder).expanduser())
-        write_report(self, path)
+        write_report(self, path := Path(folder).expanduser())
         return path / "index.html"
 
     def _repr_html_(self) -> str:

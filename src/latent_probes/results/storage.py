@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -62,6 +63,14 @@ def to_json(results: Results) -> str:
 
 def write_results(results: Results, path: Path) -> None:
     write_atomically(path, to_json(results))
+
+
+def starts_like_results(path: Path) -> bool:
+    """Whether a file that cannot be read is a damaged one of ours."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return bool(re.match(rb'\{\s*"schema": \d+,\s*"tool": "latent-probes"', file.read(100)))
 
 
 def _too_deep(data: Any) -> bool:

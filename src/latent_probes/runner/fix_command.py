@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import shlex
+from pathlib import Path
 
 from latent_probes.options.settings import Settings
 from latent_probes.probe import Probe
+from latent_probes.results.outputs import free_name
 from latent_probes.results.records import ProbeResult
 from latent_probes.runner.lineup import LineUp
 
@@ -39,4 +41,4 @@ def fix_command(probe: Probe, result: ProbeResult, lineup: LineUp) -> str | None
     words += _data_flags(probe, settings) if result.on_photos else []
     words += [f"--probe-readout={settings.readout}"] if settings.readout else []
     words += ["--probe-trust-remote-code"] if settings.trust_remote_code else []
-    return shlex.join([*words, "-o", "fix.safetensors"])
+    return shlex.join([*words, "-o", str(free_name(Path("fix.safetensors")))])

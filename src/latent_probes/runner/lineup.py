@@ -13,6 +13,7 @@ from latent_probes.encoders.cache import Cache
 from latent_probes.encoders.compression import CompressedEncoder
 from latent_probes.encoders.engine import Options
 from latent_probes.encoders.loading import Loader
+from latent_probes.encoders.redaction import public_spec, without_secrets
 from latent_probes.encoders.variants import is_open
 from latent_probes.errors import EncoderError, NotApplicableError, ProbeError, UnavailableError
 from latent_probes.numerics.distances import Array, unit
@@ -96,7 +97,7 @@ class LineUp:
         """What is known of an encoder so far, without opening it."""
         column = self.columns[name]
         return self.infos.get(name) or EncoderInfo(
-            spec=column.spec,
+            spec=public_spec(column.spec),
             status="unavailable",
             reason="The run never opened it.",
             sweep=column.sweep,
@@ -151,7 +152,7 @@ class LineUp:
             description = encoder.describe()
             anchors = encoder.embed([anchor.draw() for anchor in ANCHORS])
             if not self.settings.rests_on(name):  # an early block's class token has hardly seen the image
-                require_spread(column.spec, anchors)
+                require_spread(without_secrets(column.spec), anchors)
             other_readouts = _other_readouts(encoder)
         except ProbeError as error:
             excused = bool(column.optional or packed) and isinstance(error, UnavailableError)
@@ -165,7 +166,7 @@ class LineUp:
             update={
                 "status": "ok",
                 "reason": None,
-                "fingerprint": encoder.fingerprint,
+                "fingerprint": None if column.may_hold_secrets() else encoder.fingerprint,  # it digests the SPEC
                 "readout": description.readout,
                 "tokenizer": isinstance(encoder, Tokenizer),
                 "export": description.is_export,

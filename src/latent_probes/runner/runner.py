@@ -19,12 +19,15 @@ from latent_probes.measures.whole_gallery import Searcher
 from latent_probes.options.settings import Settings
 from latent_probes.probe import FromGallery, Probe, built_in_probes, is_built_in_probe
 from latent_probes.results.merge import absorb
-from latent_probes.results.model import Results, RunInfo
+from latent_probes.results.model import Local, Results, RunInfo
+from latent_probes.results.outputs import InputFiles
+from latent_probes.results.publishing import published
 from latent_probes.results.records import Findings, ProbeResult, SearchResult
 from latent_probes.runner.catalogue import check_skipped
 from latent_probes.runner.evidence import Evidence
 from latent_probes.runner.fix_command import fix_command
 from latent_probes.runner.gallery_runs import GalleryRuns
+from latent_probes.runner.input_files import input_files
 from latent_probes.runner.kept import Kept
 from latent_probes.runner.lineup import LineUp
 from latent_probes.runner.own_photos import OwnPhotos
@@ -71,6 +74,10 @@ class Runner:
     @property
     def options(self) -> Options:
         return self.lineup.options
+
+    @cached_property
+    def inputs(self) -> InputFiles:
+        return input_files(self.settings)
 
     def _asker(self, probe: Probe) -> GalleryRuns | TrialRuns:
         return self._galleries if isinstance(probe.trial, FromGallery) else self._trials
@@ -239,7 +246,9 @@ class Runner:
         encoders = {n: found.encoders.get(n) or self.lineup.info(n) for n in self.lineup.columns if n in shown}
         if packed := [name for name, info in encoders.items() if info.may_be_packed]:
             run.notes = [*run.notes, _MAY_BE_PACKED.format(listed(packed))]
-        return Results.model_validate(dict(found) | {"encoders": encoders, "complete": complete, "run": run})
+        results = Results.model_validate(dict(found) | {"encoders": encoders, "complete": complete, "run": run})
+        results.local = Local(self.inputs)
+        return published(results, [column.spec for column in settings.columns])
 
     def judged_cell(self, plan: Plan, found: Findings, probe: str, name: str) -> Results:
         """What the judge will say of one cell, so that its own test can fail."""

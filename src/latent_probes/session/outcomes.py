@@ -18,10 +18,11 @@ from latent_probes.results.records import FailedTest, Findings, ProbeResult
 from latent_probes.runner.plan import Task
 from latent_probes.session.claims import check_claim
 from latent_probes.session.names import PAYLOAD
+from latent_probes.session.public_reports import PLAIN_FAILURE, plain_failure
 from latent_probes.session.pytest_internals import skipped
 from latent_probes.session.state import PROBE_TEST, Message, ProbeSession, ProbeTest
 
-_PRIVATE = "Your images could not be used. The test's output names the file."
+_PRIVATE = "Your images could not be used. The terminal names the file."
 _USE_ASSERT_PASSES = (
     "A false assertion fails the run. To record a verdict short of pass as an xfail, replace "
     '`assert probe.measure(encoder).verdict == "pass"` with `probe.assert_passes(encoder)`.'
@@ -116,6 +117,9 @@ class Outcomes:
         test = item.stash.get(PROBE_TEST, None)
         if test is None or (call.when == "teardown" and not report.failed):
             return report
+        if report.failed and call.excinfo:
+            names_files = test.gap == ("error", _PRIVATE)
+            setattr(report, PLAIN_FAILURE, _PRIVATE if names_files else plain_failure(item, call.excinfo))
         message = Message(schedule=None if self._schedule_sent else self.session.schedule)
         self._schedule_sent = True
         if call.when == "call" or not report.passed:
@@ -159,7 +163,7 @@ class Outcomes:
         elif stopped and stopped.errisinstance(_ShortOfPass) and self.session.run.is_gated(task.id, task.encoder):
             _set_outcome(report, "passed", None)
         if report.failed:
-            test.failure = "\n".join(reasons) or report.longreprtext
+            test.failure = "\n".join(reasons) or getattr(report, PLAIN_FAILURE, report.longreprtext)
 
 
 def _short_of_pass(test: ProbeTest) -> ProbeResult | None:

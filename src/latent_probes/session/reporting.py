@@ -8,10 +8,11 @@ from pathlib import Path
 
 import pytest
 
+from latent_probes.api import check_save_baseline
 from latent_probes.errors import ProbeError
 from latent_probes.reports import terminal
-from latent_probes.reports.folder import check_folder, write_report
-from latent_probes.results.baseline import save_if_passed
+from latent_probes.reports.folder import require_apart, write_report
+from latent_probes.results.baseline import file_to_accept_into, save_if_passed
 from latent_probes.results.merge import absorb
 from latent_probes.results.model import Results
 from latent_probes.results.records import FailedTest, Findings
@@ -35,12 +36,8 @@ class Reporter:
         self._trouble: list[str] = []
         #: What became of `--probe-save-baseline`.
         self._saved: list[str] = []
-        own, baseline = self.settings.report / "results.json", self.settings.baseline_file
-        if baseline and own.exists() and own.samefile(baseline):
-            raise ProbeError(
-                f"The baseline {baseline} is this run's own results.json, and would be overwritten. Keep it with "
-                f"`latent-probes accept {baseline} probe-baseline.json`, and give that file."
-            )
+        require_apart(self.settings.report, session.run.inputs)
+        check_save_baseline(session.run)
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed and self.session.config.option.probe_suite:  # of a file that may hold probes
@@ -81,7 +78,6 @@ class Reporter:
             return
         self._results = results = self._judged(self.session.schedule)
         try:
-            check_folder(self.settings.report)
             write_report(results, self.settings.report, self.session.run.store)
         except ProbeError as error:
             self._trouble.append(str(error))
@@ -96,15 +92,23 @@ class Reporter:
         if (self._trouble or not results.passed) and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
+    def _paths(self) -> terminal.Paths:
+        settings, baseline = self.settings, None
+        if settings.baseline and settings.baseline_file:
+            baseline = file_to_accept_into(settings.baseline, settings.baseline_file)
+        flags = {"--probe-photos": settings.photos, "--probe-image-root": settings.image_root}
+        flags |= {f"--probe-pairs={name}": path for name, path in settings.pairs.items()}
+        data = {flag: path for flag, path in flags.items() if isinstance(path, Path)}
+        specs = {column.name: column.for_the_terminal() for column in settings.columns}
+        return terminal.Paths(settings.report / "results.json", baseline, data, specs)
+
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter, exitstatus: int) -> None:
         width, option = self.session.config.get_terminal_writer().fullwidth, self.session.config.option
         if self._results:
             terminalreporter.section("bias matrix")
             ending = terminal.wrapped(self._trouble, width) or [f"Report: {self.settings.report / 'index.html'}"]
-            settings, saved = self.settings, terminal.wrapped(self._saved, width)
-            photos = settings.photos if isinstance(settings.photos, Path) else None
-            paths = terminal.Paths(settings.report / "results.json", settings.baseline_file, photos)
-            for line in terminal.render(self._results, width, paths) + saved + ending:
+            saved = terminal.wrapped(self._saved, width)
+            for line in terminal.render(self._results, width, self._paths()) + saved + ending:
                 terminalreporter.line(line)
         elif exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED and option.probe_suite:
             chosen = " ".join(filter(None, [option.markexpr, option.keyword]))

@@ -21,6 +21,7 @@ from latent_probes.session.collection import Collector
 from latent_probes.session.ini import ini_value, require_known_keys
 from latent_probes.session.names import REPORTER
 from latent_probes.session.outcomes import Outcomes
+from latent_probes.session.public_reports import PublicReports
 from latent_probes.session.reporting import Reporter
 from latent_probes.session.state import ProbeSession
 
@@ -85,6 +86,7 @@ def _lead(session: ProbeSession) -> None:
     reporter = Reporter(session)
     reporter.notes += add_columns(session.run.lineup)
     config.pluginmanager.register(reporter, REPORTER)
+    config.pluginmanager.register(PublicReports([column.spec for column in settings.columns]))
     if config.pluginmanager.has_plugin("dsession"):
         from latent_probes.session.workers import Controller
 

@@ -18,6 +18,7 @@ from pydantic import BaseModel, PositiveFloat, TypeAdapter, ValidationError
 
 from latent_probes.encoders.base import CUSTOM, Description, Images
 from latent_probes.encoders.engine import Outputs
+from latent_probes.encoders.redaction import redacted, without_secrets
 from latent_probes.encoders.texts import EmbedTexts
 from latent_probes.errors import EncoderError, NotApplicableError, ProbeError
 from latent_probes.numerics.distances import Array, unit
@@ -114,7 +115,7 @@ class ServerBackend:
                     self._require_reading_pixels()
                 return {"vector": self._embed(prepared)}
             except EncoderError as error:
-                self._failure = f"The server at {self.url} {error}"
+                self._failure = f"The server at {without_secrets(self.url)} {error}"
         raise EncoderError(self._failure)
 
     def _embed(self, images: Sequence[str]) -> list[Array]:
@@ -137,9 +138,9 @@ class ServerBackend:
             )
 
     def _quoted(self, said: object) -> str:
-        """A server's own words may repeat the request, with its token and the user's pixels."""
+        """A server's own words may repeat the request, with its token, its query and the user's pixels."""
         text = str(said).replace(self._token, "...") if self._token else str(said)
-        return " ".join(re.sub(r"[\w+/=\\-]{60,}", "...", text).split())[:200]
+        return " ".join(re.sub(r"[\w+/=\\-]{60,}", "...", redacted(text, [self.url])).split())[:200]
 
     def _post(self, images: Sequence[str]) -> bytes:
         body = {"input": list(images), "modality": "image", "encoding_format": "float"}

@@ -11,6 +11,7 @@ from typing import Any
 from latent_probes.encoders.base import Encoder
 from latent_probes.encoders.cache import digest
 from latent_probes.encoders.opening import Opening
+from latent_probes.encoders.redaction import redacted
 from latent_probes.encoders.registry import Source
 from latent_probes.encoders.spec import Spec
 from latent_probes.errors import ProbeError, one_line
@@ -21,7 +22,8 @@ def _import(name: str, root: Path) -> Any:
         sys.path.append(str(root))
     if not name.endswith(".py"):
         return importlib.import_module(name)
-    found = importlib.util.spec_from_file_location(f"_probed_{digest(str(root / name))}", root / name)
+    file = root / Path(name).expanduser()
+    found = importlib.util.spec_from_file_location(f"_probed_{digest(str(file))}", file)
     assert found is not None and found.loader is not None
     if found.name not in sys.modules:
         sys.modules[found.name] = module = importlib.util.module_from_spec(found)
@@ -42,9 +44,10 @@ def _open(spec: Spec, opening: Opening) -> Encoder:
         try:
             return getattr(_import(module, opening.root), factory)(**copy.deepcopy(spec.arguments))
         except Exception as error:
+            cause = redacted(f"{spec.text} could not be loaded ({one_line(error)})", [spec.text])
             raise ProbeError(
-                f"{spec.text} could not be loaded ({one_line(error)}). Check that {module} imports from the "
-                "project's folder, and give any arguments by name: FACTORY(NAME=VALUE)."
+                f"{cause}. Check that its module imports from the project's folder, and give any arguments by name: "
+                "FACTORY(NAME=VALUE)."
             ) from error
 
     return opening.encoder(spec, call)

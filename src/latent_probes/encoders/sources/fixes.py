@@ -11,6 +11,7 @@ import numpy as np
 from latent_probes.encoders.base import Encoder
 from latent_probes.encoders.fix_file import Origin, is_a_fix, read_fix, read_origin
 from latent_probes.encoders.opening import Opening
+from latent_probes.encoders.redaction import public_spec, without_secrets
 from latent_probes.encoders.registry import Source
 from latent_probes.encoders.spec import Spec
 from latent_probes.encoders.views import MappedEncoder
@@ -30,9 +31,9 @@ def _digest(array: Array) -> str:
 
 def _other_weights(origin: Origin, base: Encoder, file: Path) -> list[str]:
     """Where either side has no fingerprint, only the names can be compared."""
-    known = origin.fingerprint and base.fingerprint
-    if origin.fingerprint != base.fingerprint if known else origin.spec != base.spec:
-        return [f"{file.name} was fitted on other weights, those of {origin.spec}. Its gain is not proven on these."]
+    known, fitted = origin.fingerprint and base.fingerprint, public_spec(origin.spec)
+    if origin.fingerprint != base.fingerprint if known else fitted != public_spec(base.spec):
+        return [f"{file.name} was fitted on other weights, those of {fitted}. Its gain is not proven on these."]
     if origin.readout != (readout := base.describe().readout):
         return [f"{file.name} was fitted on the readout {origin.readout}. Its gain is not proven on {readout}."]
     return []
@@ -73,7 +74,7 @@ def _open(spec: Spec, opening: Opening) -> Encoder:
     encoder = MappedEncoder(
         base,
         lambda vectors: (of_its_width(vectors) - mean) @ matrix,
-        spec=spec.text,
+        spec=without_secrets(spec.text),
         key=key,
         prepare_text=prepare_text,
     )

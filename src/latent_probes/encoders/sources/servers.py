@@ -11,6 +11,7 @@ from latent_probes.encoders.cache import Cache
 from latent_probes.encoders.cached import CachedEncoder
 from latent_probes.encoders.engine import Engine
 from latent_probes.encoders.opening import Opening
+from latent_probes.encoders.redaction import without_secrets
 from latent_probes.encoders.registry import Source
 from latent_probes.encoders.spec import Spec
 from latent_probes.errors import ProbeError
@@ -20,12 +21,10 @@ _USAGE = "http://HOST/embeddings#MODEL"
 
 
 def _check_address(target: str, root: Path) -> Path | None:
-    """A SPEC is written to every report, so one with a secret in it is refused, and not repeated."""
-    address = target.partition("#")[0]
-    if "@" in address or re.search(r"[?&][^=&]*(key|token|secret|sig|password|auth)[^=&]*=", address, re.IGNORECASE):
-        raise ProbeError(f"A server's address may hold no password or key, since reports show it. Set {TOKEN}.")
+    if "@" in re.split(r"[?#]", target)[0]:
+        raise ProbeError(f"A server's address may hold no user or password. Set {TOKEN}.")
     if not urlsplit(target).hostname:
-        raise ProbeError(f"{target!r} names no host. Give {_USAGE}.")
+        raise ProbeError(f"{without_secrets(target)!r} names no host. Give {_USAGE}.")
     return None
 
 
@@ -39,7 +38,7 @@ def _open(spec: Spec, opening: Opening) -> Encoder:
 
     url, _, model = f"{spec.kind}:{spec.target}".partition("#")
     backend = ServerBackend(url, unquote(model), TOKEN, opening.options.batch_size)
-    engine = Engine(spec.text, "server", Cache(None), lambda: backend)  # it may serve another model tomorrow
+    engine = Engine(without_secrets(spec.text), "server", Cache(None), lambda: backend)  # its model may change
     engine.batch_size = backend.batch_size
     return CachedEncoder(engine, None)
 
