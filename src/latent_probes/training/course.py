@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from latent_probes.gate.compare import compare
 from latent_probes.gate.judge import judge
 from latent_probes.gate.policy import Policy
-from latent_probes.results.merge import absorb
+from latent_probes.results.anchors import vectors_differ
+from latent_probes.results.merge import absorb, difference_of
 from latent_probes.results.model import Job, Results
 from latent_probes.results.records import EncoderInfo, Findings
 
@@ -39,7 +40,8 @@ class Course:
     @classmethod
     def resumed(cls, saved: Results, step: int, baseline: Results | None, policy: Policy) -> Course | None:
         """The saved steps up to this one. Later ones were of weights that are now to be trained again."""
-        numbers = [int(name.removeprefix("step-")) for name, info in saved.encoders.items() if info.sweep == SWEEP]
+        names = [name.removeprefix("step-") for name, info in saved.encoders.items() if info.sweep == SWEEP]
+        numbers = [int(name) for name in names if name.isdecimal()]
         steps = {number: _column(saved, step_name(number)) for number in sorted(numbers) if number <= step}
         if not steps:
             return None
@@ -59,13 +61,25 @@ class Course:
         info = EncoderInfo(spec=spec, status="error", reason=reason, sweep=SWEEP)
         self.steps[step] = Findings(encoders={step_name(step): info})
 
-    def judged(self) -> Results:
+    def has_measured(self, step: int) -> bool:
+        return step in self.steps and bool(self.steps[step].results)
+
+    def led_to(self, step: int, results: Results) -> bool:
+        """Whether the weights that gave these results are the ones that it measured at that step."""
+        if not self.has_measured(step):
+            return False
+        name, own = step_name(step), self.steps[step]
+        return not (difference_of(own, results, name) or vectors_differ(own.encoders[name], results.encoders[name]))
+
+    def judged(self, checkpoints: dict[str, str] | None = None) -> Results:
+        """`checkpoints` has the path of each step that is on disk."""
         total, job = Findings(), self.first.jobs[0]
         for step in sorted(self.steps):
             absorb(total, self.steps[step])
         probes = next(iter(job.cells.values()))
         cells = {name: probes if info.status == "ok" else [] for name, info in total.encoders.items()}
-        run = self.first.run.model_copy(update={"jobs": [Job(cells=cells, known=job.known, selection=job.selection)]})
+        jobs = [Job(cells=cells, known=job.known, selection=job.selection)]
+        run = self.first.run.model_copy(update={"jobs": jobs, "checkpoints": checkpoints})
         return judge(Results.model_validate(dict(total) | {"complete": True, "run": run}), self.baseline, self.policy)
 
     def has_regressed(self, step: int, judged: Results) -> bool:
