@@ -91,12 +91,13 @@ def test_no_secret_reaches_a_file_or_the_terminal(project):
     assert not any(info["fingerprint"] for info in encoders), "a digest of the SPEC is stored"
 
 
-def test_specs_that_differ_only_in_a_string_keep_their_names_in_any_order_and_under_another_key(tmp_path):
-    def names(*kinds, key=KEY):
-        return [column.name for column in columns_from([client(kind, key) for kind in kinds], tmp_path)]
+def test_specs_that_differ_only_in_a_string_keep_their_own_names_among_any_others(tmp_path):
+    def names(*kinds):
+        return [column.name for column in columns_from([client(kind) for kind in kinds], tmp_path)]
 
     first, second = names("a", "b")
-    assert first != second and names("b", "a", key="new") == [second, first]
+    third, again = names("c", "b")
+    assert len({first, second, third}) == 3 and again == second
     assert columns_from([f"{second}={client('b')}"], tmp_path)[0].name == second
 
 
@@ -127,6 +128,8 @@ def test_an_earlier_releases_files_still_gate_and_their_secrets_go_no_further(pr
     project.write("client.py", CLIENT)
     project.run(*QUICK, *(f"--probe-model={client(kind)}" for kind in kinds), "--probe-baseline=old.json").expect(0)
     assert [row["change"] for row in project.results()["comparison"]] == ["unchanged"] * 2
+    for kind in kinds:
+        assert evaluate(client(kind), baseline=old, **FEW).comparison[0].change == "unchanged"
     assert main(["report", str(old), "-o", "out"]) == main(["accept", str(old), "out/base.json"]) == 0
     evaluate(client(), save_baseline="other/base.json", **FEW)
     read_results(old).save("other")

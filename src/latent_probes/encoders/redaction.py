@@ -7,9 +7,11 @@ short secret can be guessed.
 from __future__ import annotations
 
 import ast
+import hashlib
 import os
 import re
 import warnings
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from urllib.parse import unquote
@@ -108,9 +110,12 @@ def redacted(message: str, specs: Iterable[str]) -> str:
     return re.sub("|".join(patterns), MASK, message) if patterns else message
 
 
+def with_number(name: str, spec: str) -> str:
+    """The name with a number that the whole SPEC decides. Three digits are too few to confirm a guess at a secret."""
+    return f"{name}#{int.from_bytes(hashlib.sha256(spec.encode(errors='replace')).digest()) % 1000:03}"
+
+
 def numbered(names: dict[str, str]) -> dict[str, str]:
-    """Names by SPEC. Those that hiding has made equal get #1, #2 and so on, in the order of the sorted SPECs."""
-    alike = {name: sorted(spec for spec in names if names[spec] == name) for name in names.values()}
-    return {
-        spec: f"{name}#{alike[name].index(spec) + 1}" if len(alike[name]) > 1 else name for spec, name in names.items()
-    }
+    """Names by SPEC. Those that hiding has made equal get their number, which is the same in every run."""
+    counts = Counter(names.values())
+    return {spec: with_number(name, spec) if counts[name] > 1 else name for spec, name in names.items()}

@@ -21,6 +21,7 @@ from latent_probes.encoders.redaction import (
     public_spec,
     redacted,
     strings_in,
+    with_number,
     without_secrets,
 )
 from latent_probes.encoders.spec import LINE_UP, Spec, local
@@ -153,9 +154,10 @@ def columns_from(models: Sequence[str], root: Path) -> list[Column]:
 
 
 def named_as_in(baseline: Results, columns: list[Column]) -> list[Column]:
-    """An earlier release's baseline holds its SPECs whole, so it tells which of its numbered encoders a column is."""
-    names = {c.name: baseline.local.renamed.get(c.spec, c.name) for c in columns if c.has_default_name}
-    return _checked([column.model_copy(update={"name": names.get(column.name, column.name)}) for column in columns])
+    """A model that the baseline tells from another by its number has that number in a run without the other too."""
+    names = {column.name: with_number(column.name, column.spec) for column in columns if column.has_default_name}
+    names = {old: new for old, new in names.items() if new in baseline.encoders}
+    return [column.model_copy(update={"name": names.get(column.name, column.name)}) for column in columns]
 
 
 def _named_apart(columns: list[Column]) -> list[Column]:

@@ -194,8 +194,6 @@ class Local:
 
     #: The files that their run read, which saving them must not replace.
     inputs: InputFiles = field(default_factory=dict, compare=False)
-    #: By its whole SPEC, the new name of an encoder that an earlier release had named after that.
-    renamed: dict[str, str] = field(default_factory=dict, compare=False, repr=False)
 
 
 class Results(Findings):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import shlex
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 from pydantic import BaseModel
@@ -99,6 +98,4 @@ def published(results: Results, specs: Iterable[str] = ()) -> Results:
         return without_home(text) if key in _WITH_PATHS else text
 
     public: Results = _with_texts(_without_digests_of_secrets(results), "", change)
-    renamed = {info.spec: names[name] for name, info in results.encoders.items() if name in names and not info.rests_on}
-    public.local = replace(results.local, renamed=results.local.renamed | renamed)
     return public
