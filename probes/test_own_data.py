@@ -13,6 +13,8 @@ from latent_probes.options.settings import Settings
 from latent_probes.probe import FromFiles, FromGallery, OwnData
 from latent_probes.runner.own_photos import OwnPhotos
 from latent_probes.session.recorder import Recorder
+from latent_probes.stimuli.copies import Copies
+from latent_probes.stimuli.digests import Digests
 from latent_probes.stimuli.galleries import pair_gallery
 from latent_probes.stimuli.pairs import count_paired, pair_grids, pair_grids_again
 
@@ -92,18 +94,19 @@ def test_nearest_neighbours_share_the_class(encoder: Encoder, probe: Recorder) -
 
 
 def pair_probes(settings: Settings) -> list[Probe]:
-    probes = []
+    probes, digests, rules = [], Digests(settings.cache.open()), settings.photo_rules
     for name, source in settings.pairs.items():
         grids = FromFiles(
-            cache(partial(pair_grids, source)),
-            again=partial(pair_grids_again, source),
+            cache(partial(pair_grids, source, copies=Copies(digests, rules.copies == "near"))),
+            again=partial(pair_grids_again, source, digests),
             total=partial(count_paired, source),
         )
+        gallery = partial(pair_gallery, source, size=settings.gallery, seed=settings.seed, digests=digests, rules=rules)
         probes += [
             Probe(
                 f"{name}.retrieval",
                 "Does an image after the change find its match among all those before it?",
-                trial=FromGallery(cache(partial(pair_gallery, source, size=settings.gallery, seed=settings.seed))),
+                trial=FromGallery(cache(gallery)),
                 measure=ChangedRetrieval(),
                 ability=f"search the whole gallery after the change “{name}”",
                 markers=("pairs",),

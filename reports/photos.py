@@ -8,7 +8,7 @@ from latent_probes.errors import listed
 from latent_probes.results.model import Results
 from latent_probes.results.phrases import span
 from latent_probes.results.readings import Loss
-from latent_probes.results.records import Example, ProbeResult
+from latent_probes.results.records import Example, GalleryInfo, ProbeResult
 
 
 def searches(results: Results) -> list[ProbeResult]:
@@ -72,6 +72,18 @@ def _change_lines(changed: list[tuple[ProbeResult, Loss]], label: str) -> list[s
     return [f"No loss of {label} is shown on {probes}, though one of up to {most:.2f} cannot be ruled out."]
 
 
+def _gallery_lines(gallery: GalleryInfo) -> list[str]:
+    """Where what was searched is not all that the user gave."""
+    lines = []
+    if gallery.sampled_from:
+        lines.append(f"That is of a sample of the gallery: {gallery.photos:,} of {gallery.sampled_from:,} photos.")
+    if gallery.copies:
+        found = "1 photo is a copy of another" if gallery.copies == 1 else f"{gallery.copies:,} photos are copies"
+        leaked = f" ({gallery.leaked:,} in the gallery, of queries)" if gallery.leaked else ""
+        lines.append(f"{found}{leaked}, and no copy counts as a match.")
+    return lines
+
+
 def opening(results: Results) -> list[str]:
     """How well the best encoder searches, and what breaks it. A control is spoken of only if it is alone."""
     rivals = [result for result in results.ranked() if result.on_own_photos] or [
@@ -92,6 +104,7 @@ def opening(results: Results) -> list[str]:
     else:
         said = [f"On {best.probe}, {results.proper(best.encoder)} has a {best.figures[0].label} of {_score_line(best)}"]
     changed = [(result, loss) for result, loss in with_loss(results, False) if result.encoder == best.encoder]
+    said += _gallery_lines(best.gallery) if best.gallery else []
     return said + (_change_lines(changed, changed[0][0].figures[0].label) if changed else [])
 
 

@@ -3,28 +3,29 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from natsort import natsorted
 
 from latent_probes.errors import DataError, listed
+from latent_probes.stimuli.copies import named_versions
+from latent_probes.stimuli.digests import Digests
 from latent_probes.stimuli.doubts import class_notes
 from latent_probes.stimuli.entries import Album, Entry, Layout
 from latent_probes.stimuli.folder_albums import folder_album
 from latent_probes.stimuli.folder_notes import shard_notes
-from latent_probes.stimuli.folders import check_headers, rank
-from latent_probes.stimuli.images import Digests, Photo, Picture
-from latent_probes.stimuli.parquet import StoredImage, fetch_together
+from latent_probes.stimuli.folders import rank
+from latent_probes.stimuli.labels import without_unlabelled
 from latent_probes.stimuli.photo_rows import Records
 from latent_probes.stimuli.roles import photo_table
 from latent_probes.stimuli.splits import search_sides
 from latent_probes.stimuli.table_albums import table_album
 from latent_probes.stimuli.tables import folded
 
-__all__ = ["Album", "Entry", "Layout", "PhotoSource", "fetch_ahead", "read_album", "shuffled"]
+__all__ = ["Album", "Entry", "Layout", "PhotoSource", "read_album", "shuffled"]
 
 #: A folder or a table's file, or photos in memory in any form that `Records` takes.
 PhotoSource: TypeAlias = str | os.PathLike[str] | Records | Mapping[Any, Any] | Iterable[Any]
@@ -37,7 +38,9 @@ def shuffled(entries: Iterable[Entry], seed: int) -> list[Entry]:
     return sorted(entries, key=lambda entry: (rank(seed, entry.key), folded(entry.split)))
 
 
-def read_album(source: PhotoSource, columns: Sequence[str] = (), layout: Layout | None = None) -> Album:
+def read_album(
+    source: PhotoSource, columns: Sequence[str] = (), layout: Layout | None = None, digests: Digests | None = None
+) -> Album:
     """`columns` are those whose values are wanted, beside the label, the group and the split."""
     layout = layout or Layout()
     if layout.image_root and not layout.image_root.is_dir():
@@ -55,12 +58,17 @@ def read_album(source: PhotoSource, columns: Sequence[str] = (), layout: Layout 
         raise DataError(f"{path} does not exist. {_WHAT_TO_GIVE}")
     if not album.entries:
         raise DataError(" ".join([f"{album.name} holds no images.", _WHAT_TO_GIVE, *album.notes]))
+    album = without_unlabelled(replace(album, rules=layout.rules, digests=digests or Digests()))
     if album.labelled and len({entry.label for entry in album.entries}) < 2:
         cause = f"{album.name} has 1 class, {album.entries[0].label!r}, and 2 are needed."
         raise DataError(" ".join([cause, "Give each its own folder or label.", *album.notes]))
-    check_headers([entry.photo.path for entry in album.entries if isinstance(entry.photo, Photo)])
     labels = {entry.key: entry.label for entry in album.entries}
-    return replace(album, notes=[_summary(album), *class_notes([*labels.values()]), *album.notes])
+    notes = [_summary(album), *class_notes([*labels.values()]), *album.notes]
+    if versions := named_versions(album.entries) if layout.rules.copies == "near" else {}:
+        notes.append(
+            f"{len(versions):,} photo(s) are named like an edit or an augmented version of another, and count as it."
+        )
+    return replace(album, notes=notes, versions=versions)
 
 
 def _summary(album: Album) -> str:
@@ -75,25 +83,3 @@ def _summary(album: Album) -> str:
     sentences += [f"The labels are {album.labels_from}."] if labels else []
     sentences += [f"The groups are {album.groups_from}."] if album.groups_from else []
     return " ".join(sentences)
-
-
-@dataclass
-class _Rehearsal(Digests):
-    """Takes each photo to be unlike any other, and opens none."""
-
-    asked: set[Photo | Picture] = field(default_factory=set)
-
-    def of(self, photo: Photo | Picture) -> str:
-        self.asked.add(photo)
-        return str(id(photo))
-
-
-def fetch_ahead(album: Album, sample: Callable[[Album], object]) -> None:
-    """Of images inside Parquet files, fetch in one pass those that `sample` will open."""
-
-    def stored(photos: Iterable[Photo | Picture]) -> list[StoredImage]:
-        return [one.image for one in photos if isinstance(one, Picture) and isinstance(one.image, StoredImage)]
-
-    if stored([album.entries[0].photo]):
-        sample(replace(album, digests=(rehearsal := _Rehearsal())))
-        fetch_together(stored(rehearsal.asked))

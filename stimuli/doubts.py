@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from latent_probes.common.photo_rules import NO_LABEL_WORDS
 from latent_probes.errors import listed
 from latent_probes.stimuli.folders import PARQUET
 from latent_probes.stimuli.split_columns import is_true_or_false
@@ -22,7 +23,7 @@ def value_notes(kind: str, cells: Iterable[str]) -> list[str]:
     notes = [
         f"{cell!r} is read as one {kind}, with {count:,} photo(s). If it marks a missing value, remove those photos."
         for cell, count in counts.items()
-        if meaning(cell) in _DOUBTFUL
+        if meaning(cell) in _DOUBTFUL and not (kind == "class" and meaning(cell) in NO_LABEL_WORDS)
     ]
     # A group's name may be a person's, and stays out of reports.
     if kind != "group" and (several := next((cell for cell in counts if _is_a_list(cell, counts)), None)):

@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from latent_probes.stimuli.images import Digests, Photo, Picture
+from latent_probes.common.photo_rules import PhotoRules
+from latent_probes.stimuli.digests import AnyPhoto, Digests
 
 
 @dataclass(frozen=True)
@@ -18,11 +19,12 @@ class Layout:
     image_root: Path | None = None
     #: Which folders are the classes: top or leaf. Without it, a label table comes first, and then top.
     classes: str | None = None
+    rules: PhotoRules = field(default_factory=PhotoRules)
 
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Entry:
-    photo: Photo | Picture
+    photo: AnyPhoto
     #: What the seeded order is drawn from. Like `group`, it is private and stays out of reports.
     key: str
     #: Where the user finds it, in words that hold no file name.
@@ -48,6 +50,9 @@ class Album:
     #: For a class whose name stands for a number, that number. The seeded order is drawn from it.
     class_numbers: Mapping[str, str] = field(default_factory=dict)
     passed_over: Sequence[Path] = ()
+    rules: PhotoRules = field(default_factory=PhotoRules)
+    #: For each file that is named like an augmented or edited version of another, that other.
+    versions: Mapping[AnyPhoto, AnyPhoto] = field(default_factory=dict)
 
     @property
     def labelled(self) -> bool:

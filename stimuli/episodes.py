@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict, deque
 from dataclasses import dataclass
+from functools import partial
 
 from latent_probes.errors import DataError, listed
 from latent_probes.stimuli.albums import Album, Entry, shuffled
+from latent_probes.stimuli.copies import Copies, Identify
+from latent_probes.stimuli.digests import Digests
 from latent_probes.stimuli.folders import rank
 from latent_probes.stimuli.rosters import Roster, find, mark, unchanged
 from latent_probes.stimuli.tables import folded
@@ -29,7 +32,12 @@ def cut_episodes(album: Album, *, count: int, seed: int) -> Episodes:
     """
     if not album.labelled:
         raise DataError(f"{album.name} has no classes, and 2 are needed. Give each its own folder or label.")
-    deck = _Deck(album, seed)
+    cut = partial(_cut, album, shuffled(album.entries, seed), count, seed)
+    return Copies.of(album).sampled(cut, (entry.photo for entry in album.entries))
+
+
+def _cut(album: Album, entries: list[Entry], count: int, seed: int, identify: Identify) -> Episodes:
+    deck = _Deck(entries, identify)
     if len(deck.classes) < 2:
         raise DataError(
             f"In {album.name}, a class has only one photo or one group, so no neighbour can share it: "
@@ -54,7 +62,7 @@ def cut_episodes(album: Album, *, count: int, seed: int) -> Episodes:
         if len(chosen) < 4:
             break
         deck.spent.update(entry.group for entry in chosen)
-        episodes.append(_episode(chosen))
+        episodes.append(_episode(chosen, album.digests))
 
     notes = []
     if deck.lonely:
@@ -73,7 +81,8 @@ def episodes_again(album: Album, roster: Roster, seed: int) -> tuple[list[Episod
     episodes: list[Episode | None] = []
     for trial in roster.trials:
         present = [entries[one] for one in trial if one in entries]
-        episodes.append(_episode(present) if 0 < len(present) == len(trial) and _is_balanced(present) else None)
+        is_whole = 0 < len(present) == len(trial) and _is_balanced(present)
+        episodes.append(_episode(present, album.digests) if is_whole else None)
     return episodes, roster.photos.keys() - entries.keys()
 
 
@@ -83,24 +92,24 @@ def _is_balanced(entries: list[Entry]) -> bool:
     return all(matches.count(True) == 1 and not all(matches) for matches in others)
 
 
-def _episode(entries: list[Entry]) -> Episode:
-    photos, labels, groups = zip(*((entry.photo, entry.label, entry.group) for entry in entries), strict=True)
+def _episode(entries: list[Entry], digests: Digests) -> Episode:
+    photos, labels, groups = zip(*((digests.bound(e.photo), e.label, e.group) for e in entries), strict=True)
     return Episode(photos, labels, groups)
 
 
 class _Deck:
-    """Each class's photos in seeded order, dealt without repeating a photo's pixels or a spent group."""
+    """Each class's photos in seeded order, dealt without repeating a photo, a copy of it or a spent group."""
 
-    def __init__(self, album: Album, seed: int) -> None:
+    def __init__(self, entries: list[Entry], identify: Identify) -> None:
         classes: dict[str, deque[Entry]] = defaultdict(deque)
-        for entry in {entry.key: entry for entry in shuffled(album.entries, seed)}.values():
+        for entry in {entry.key: entry for entry in entries}.values():
             classes[entry.label].append(entry)
         self.lonely = sorted(label for label, members in classes.items() if len({m.group for m in members}) < 2)
         self.classes = {label: classes[label] for label in classes.keys() - set(self.lonely)}
         self.groups = len({entry.group for members in self.classes.values() for entry in members})
         self.spent: set[str] = set()
         self.copies = 0
-        self._digests = album.digests
+        self._identify = identify
         self._dealt: set[str] = set()
 
     def take_two(self, label: str) -> list[Entry]:
@@ -111,9 +120,9 @@ class _Deck:
             entry = members.popleft()
             if entry.group in self.spent or any(entry.group == other.group for other in two):
                 continue
-            if (digest := self._digests.of(entry.photo)) in self._dealt:
+            if (identity := self._identify(entry.photo)) in self._dealt:
                 self.copies += 1
             else:
-                self._dealt.add(digest)
+                self._dealt.add(identity)
                 two.append(entry)
         return two if len(two) == 2 else []

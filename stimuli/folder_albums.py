@@ -18,7 +18,6 @@ from latent_probes.stimuli.folder_notes import (
     passed_over_notes,
     possible_tables,
     shard_notes,
-    versions_notes,
 )
 from latent_probes.stimuli.folders import PARQUET, VIDEOS, Contents, require_images, subfolders, walked
 from latent_probes.stimuli.images import Photo, has_image_suffix
@@ -29,6 +28,8 @@ from latent_probes.stimuli.tables import Table, one_spelling
 
 #: The tables that are read without being asked for. Of several in one folder, the first is.
 _LABEL_TABLES = [f"{stem}.{end}" for stem in ("metadata", "labels") for end in ("csv", "tsv", "jsonl", "parquet")]
+#: A split's only folder is no class if it has such a name, or none.
+_NO_CLASS = re.compile("(jpeg)?images?|imgs?|photos|pictures|data|unlabell?ed|", re.IGNORECASE)
 
 
 def folder_album(root: Path, columns: Sequence[str], layout: Layout) -> Album:
@@ -54,15 +55,42 @@ def folder_album(root: Path, columns: Sequence[str], layout: Layout) -> Album:
         remedy = f"Give the table itself, such as {listed(others, 3)}." if others else "Give a CSV that lists them."
         raise DataError(" ".join([f"{root} is a folder, so it has no {need}.", remedy, *notes]))
     else:
-        album = _from_names(root, tops, splits, found, layout.classes)
+        unlabelled = _without_class_folders(splits, found) if layout.rules.version > 1 else []
+        splits = [split for split in splits if split not in unlabelled]
+        in_classes = walked(root, without=set(tops) - set(splits)) if unlabelled else found
+        album = _from_names(root, tops, splits, in_classes, layout.classes)
+        notes += [f"The photos in {split.name} are in no class folders, and are left out." for split in unlabelled]
         notes += [] if layout.classes else _table_above_notes(root)
     used = {table.path for table in tables} | {e.photo.path for e in album.entries if isinstance(e.photo, Photo)}
     passed = [file for file in found.passed_over + found.files if file not in used]
     notes += album.notes + passed_over_notes([file for file in passed if not has_image_suffix(file.name)])
     notes += other_tables_notes([file for file in possible_tables(passed, images) if file not in unused])
     photos = [file for file in images if file in used]
-    notes += masks_notes(root, photos) + ([] if album.groups_from else versions_notes(photos))
+    notes += masks_notes(root, photos)
     return replace(album, notes=notes, passed_over=passed)
+
+
+def _without_class_folders(splits: list[Path], found: Contents) -> list[Path]:
+    """Beside splits that have classes, those whose photos are in one folder that is no class, such as test/images.
+
+    One that has a label file of its own is refused, since leaving it out would search other photos than were meant.
+    """
+    unlabelled = {}
+    for split in splits:
+        files = [file for file in found.files if file.parts[: len(split.parts)] == split.parts]
+        names = {class_folder(file.parts[len(split.parts) :], "top") for file in files}
+        if len(names) == 1 and (_NO_CLASS.fullmatch(name := names.pop()) or name == split.name):
+            unlabelled[split] = split / name, files
+    if len(unlabelled) == len(splits):
+        return []
+    for split, (folder, files) in unlabelled.items():
+        if tables := possible_tables([file for file in found.passed_over if file.is_relative_to(split)], files):
+            raise DataError(
+                f"The photos in {folder} are in no class folders. Their labels may be in {listed(tables, 3)}, which "
+                "is not read beside class folders. Put them in one folder for each class, or list all the photos in "
+                "one table with the columns path, label and split."
+            )
+    return list(unlabelled)
 
 
 def _table_above_notes(root: Path) -> list[str]:

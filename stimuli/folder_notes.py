@@ -96,17 +96,3 @@ def masks_notes(root: Path, images: Sequence[Path]) -> list[str]:
     names = sorted({folder.name for folder in folders if folder.name.lower() in _NOT_PHOTOS})
     note = f"The images in folders named {listed(names)} are read as photos. If they are not, move them away."
     return [note] if names else []
-
-
-def versions_notes(images: Sequence[Path]) -> list[str]:
-    """A phone exports IMG_0001.HEIC with IMG_0001.JPG, and an edited one as IMG_E0001 or IMG_0001-edited.
-
-    An export that augments its photos gives each version the original's name and a hash.
-    """
-    shots = {re.sub(r"(?<=IMG_)E(?=\d)|(-edited|\.\w+\.[0-9a-f]{32})?\.\w+$", "", str(file)) for file in images}
-    if len(shots) == len(images):
-        return []
-    return [
-        f"{len(images) - len(shots):,} photo(s) are named like an edit or another format of a photo beside them. "
-        "Such photos find each other, which raises recall. Keep one of each, or put them in one group."
-    ]

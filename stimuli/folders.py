@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import hashlib
 import os
+import shutil
+import tempfile
+import weakref
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from latent_probes.errors import DataError, listed
-from latent_probes.stimuli.images import has_image_suffix, opened
+from latent_probes.stimuli.images import has_image_suffix
 
 _SYSTEM = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "readme", "license", "lost+found", "icon\r"}
 VIDEOS = {".mov", ".mp4", ".m4v", ".3gp", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".mts", ".mp", ".lrv", ".wmv"}
@@ -21,13 +25,14 @@ TABLES = {".csv", ".tsv", ".jsonl", ".ndjson", ".xlsx", *PARQUET}
 #: These may list photos, or be about anything else.
 TEXTS = {".txt", ".json", ".xml", ".yaml", ".yml"}
 _NO_PHOTOS = {*VIDEOS, *EDITS, *TABLES, *TEXTS, ".md", ".html", ".m4a", ".mp3", ".wav"}
-#: Up to this many files all have their headers checked. Of a larger set, only the sample is opened.
-CHECK_ALL_UP_TO = 1000
+#: A report lists its files in this one. That of an earlier release is known by its results.
+_REPORT_RECORD, _RESULTS = ".latent-probes.json", "results.json"
+_CACHE_FILE = "arrays-1.sqlite"
 
 
 @dataclass
 class Contents:
-    """Hidden and system files are in none of these."""
+    """Hidden and system files, reports and the cache are in none of these."""
 
     folders: list[Path] = field(default_factory=list)
     files: list[Path] = field(default_factory=list)
@@ -47,15 +52,35 @@ def scanned(folder: Path) -> list[os.DirEntry[str]]:
         raise unreadable(folder, error) from error
 
 
+def _holds_a_report(folder: Path) -> bool:
+    with suppress(OSError):
+        if (folder / _REPORT_RECORD).exists():
+            return True
+        with (folder / _RESULTS).open("rb") as file:
+            return b'"tool": "latent-probes"' in file.read(200)
+    return False
+
+
+def _is_our_own(folder: Path) -> bool:
+    """A report's folder, its figures, or the cache. Where one was written among photos, those are still read."""
+    if folder.name == "figures" and _holds_a_report(folder.parent):
+        return all(entry.name.startswith(".") or entry.name.endswith(".png") for entry in scanned(folder))
+    # A run that was stopped may leave the usual folder empty.
+    if folder.name == "probe-report" or _holds_a_report(folder) or os.path.exists(folder / _CACHE_FILE):  # noqa: PTH110
+        return not ((found := _contents(folder)).files or found.folders)
+    return False
+
+
 def _contents(folder: Path) -> Contents:
     found = Contents()
     for entry in scanned(folder):
-        if entry.name.startswith(".") or entry.name.lower() in _SYSTEM or entry.name.endswith("Zone.Identifier"):
+        name = entry.name
+        if name.startswith((".", _CACHE_FILE)) or name.lower() in _SYSTEM or name.endswith("Zone.Identifier"):
             continue
         path = folder / entry.name
         try:
             if entry.is_dir():
-                found.folders.append(path)
+                found.folders += [] if _is_our_own(path) else [path]
             elif path.suffix.lower() in _NO_PHOTOS:
                 found.passed_over.append(path)
             else:
@@ -110,11 +135,11 @@ def images_under(folder: Path) -> list[Path]:
     return files
 
 
-def check_headers(files: Sequence[Path]) -> None:
-    if len(files) <= CHECK_ALL_UP_TO:
-        for file in files:
-            with opened(file):
-                pass
+def temporary_folder(owner: object) -> Path:
+    """It is removed with its owner."""
+    folder = tempfile.mkdtemp(prefix="latent-probes-")
+    weakref.finalize(owner, shutil.rmtree, folder, ignore_errors=True)
+    return Path(folder)
 
 
 def rank(seed: int, name: str) -> bytes:

@@ -1,32 +1,45 @@
-"""The seeded sample of the user's photos that is searched, and the queries that search it."""
+"""The user's photos that are searched, and the seeded sample of queries that search them."""
 
 from __future__ import annotations
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 
+from latent_probes.common.photo_rules import PhotoRules
 from latent_probes.errors import DataError, NotApplicableError, listed
 from latent_probes.numerics.ranks import AnswerKey
 from latent_probes.numerics.rates import Units
 from latent_probes.numerics.robustness import Confounder
 from latent_probes.stimuli.albums import Album, Entry, shuffled
 from latent_probes.stimuli.changes import Particulars, as_word
+from latent_probes.stimuli.copies import Copies, Identify, Sets
+from latent_probes.stimuli.digests import Digests
 from latent_probes.stimuli.folders import rank
-from latent_probes.stimuli.images import Digests, Photo
+from latent_probes.stimuli.gallery_sampling import (
+    Side,
+    across_splits,
+    fill_with_a_match_each,
+    merged_groups,
+    regrouped,
+    two_labels_notes,
+    whole_classes,
+)
+from latent_probes.stimuli.images import Photo
+from latent_probes.stimuli.labels import no_labels
 from latent_probes.stimuli.pairs import Pair, shuffled_pairs
 from latent_probes.stimuli.rosters import Roster, find, mark, unchanged
-from latent_probes.stimuli.splits import search_sides
+from latent_probes.stimuli.splits import kind_of, search_sides
 
 MOST_QUERIES = 1000
 
 
 @dataclass(frozen=True, eq=False)
 class Gallery:
-    """No two photos have the same pixels, nor have two queries. Every query has a right and a wrong answer."""
+    """No two photos are copies of each other, nor are two queries. Every query has a right and a wrong answer."""
 
     photos: list[Entry]
     queries: list[Entry]
@@ -38,6 +51,11 @@ class Gallery:
     roster: Roster
     #: Gives what the same source still holds of an earlier run's gallery.
     again: Callable[[Roster], Gallery]
+    #: For a sample, the number of photos that it was drawn from.
+    sampled_from: int | None = None
+    #: For the mark of each photo or query that has copies, theirs. `leaked` counts the gallery's copies of queries.
+    copies: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    leaked: int = 0
 
     @cached_property
     def key(self) -> AnswerKey:
@@ -91,143 +109,113 @@ class Gallery:
         raise NotApplicableError(cause)
 
 
-class _Sampling:
-    """Takes photos in order, opening only those that it meets, and passing over copies."""
-
-    def __init__(self, digests: Digests) -> None:
-        self.digests = digests
-        self.copies: list[tuple[Entry, Entry]] = []
-        self._first: dict[str, Entry] = {}
-        self._merged: dict[str, str] = {}
-
-    def distinct(self, entries: Iterable[Entry], most: int) -> list[Entry]:
-        taken: dict[str, Entry] = {}
-        for entry in entries:
-            if len(taken) == most:
-                break
-            self.add(entry, taken)
-        return list(taken.values())
-
-    def add(self, entry: Entry, taken: dict[str, Entry]) -> bool:
-        """Take the photo unless a copy is taken. Either way, its group and its copy's are one from now on."""
-        digest = self.digests.of(entry.photo)
-        self._merged[self._root(entry.group)] = self._root(self._first.setdefault(digest, entry).group)
-        if digest in taken:
-            self.copies.append((entry, taken[digest]))
-            return False
-        taken[digest] = entry
-        return True
-
-    def _root(self, group: str) -> str:
-        while self._merged.get(group, group) != group:
-            group = self._merged[group]
-        return group
-
-    def regrouped(self, entries: list[Entry]) -> list[Entry]:
-        return [replace(entry, group=self._root(entry.group)) for entry in entries]
-
-    def notes(self) -> list[str]:
-        notes = [f"{len(self.copies)} copies of other photos were found, and count once."] if self.copies else []
-        if clashes := [f"{copy.row} and {kept.row}" for copy, kept in self.copies if copy.label != kept.label]:
-            notes.append(f"The same photo has two labels, of which the second is used: {listed(clashes)}.")
-        return notes
+def _choose(
+    album: Album, asking: list[Entry], pool: list[Entry], size: int | None, identify: Identify
+) -> tuple[Side, Side, set[str]]:
+    """The queries, if they are apart from the gallery; the gallery; and the classes that a sample takes whole."""
+    queries, photos = (Side(Copies.of(album), identify) for _ in range(2))
+    size = size or max(len(pool), MOST_QUERIES)
+    classes = whole_classes(pool, asking, size) if size < len(pool) and album.rules.version > 1 else set()
+    queries.fill((entry for entry in asking if not classes or entry.label in classes), min(size, MOST_QUERIES))
+    if classes:
+        photos.fill(sorted(pool, key=lambda entry: entry.label not in classes), size)
+    else:
+        fill_with_a_match_each(photos, pool, queries.entries(), size)
+    return queries, photos, classes
 
 
-def _with_matches(sampling: _Sampling, pool: list[Entry], queries: list[Entry], size: int) -> list[Entry]:
-    """Up to `size` of the pool. A plain sample of many small classes would leave most queries nothing to find.
-
-    So a match for each of `queries` comes first. Without queries, each class's first photo brings one along.
-    """
-    if len(pool) <= size:
-        return sampling.distinct(pool, size)
-    classes: dict[str, list[Entry]] = defaultdict(list)
-    for entry in pool:
-        classes[entry.label].append(entry)
-    taken: dict[str, Entry] = {}
-    met: set[Entry] = set()
-    groups: dict[str, set[str]] = defaultdict(set)
-
-    def take(entry: Entry) -> bool:
-        if len(taken) == size or entry in met:
-            return False
-        met.add(entry)
-        if added := sampling.add(entry, taken):
-            groups[entry.label].add(entry.group)
-        return added
-
-    def match(query: Entry) -> None:
-        if query.label and len(taken) < size and groups[query.label] <= {query.group}:
-            for entry in classes[query.label]:
-                if entry.group != query.group and take(entry):
-                    break
-
-    for query in queries:
-        match(query)
-    for entry in pool:
-        if take(entry) and not queries:
-            match(entry)
-    return list(taken.values())
-
-
-def photo_gallery(album: Album, *, size: int, seed: int) -> Gallery:
-    """A gallery of up to `size` photos, and up to as many queries, but no more than 1,000."""
+def photo_gallery(album: Album, *, size: int | None = None, seed: int) -> Gallery:
+    """All the photos, or a sample of `size`, and up to as many queries, but no more than 1,000."""
     asking, pool, notes = search_sides(album)
-    sampling, most = _Sampling(album.digests), min(size, MOST_QUERIES)
-    queries = sampling.distinct(shuffled(asking, seed), most)
-    photos = _with_matches(sampling, shuffled(pool, seed), queries, size)
-    if len(photos) == size < len(pool):
-        classes = f", in {len({e.label for e in photos}):,} of {len({e.label for e in pool}):,} classes"
-        notes.append(_sampled(size, f"{len(pool):,} photos{classes if album.labelled else ''}"))
-    queries = queries or photos[:most]
-    if len(queries) == most < len(asking or photos):
-        notes.append(f"The queries are a seeded sample: {most:,} of {len(asking or photos):,}.")
-    total = len(asking) + len(pool) - len(sampling.copies)
-    roster = Roster.of_gallery(total, sampling.regrouped(photos), sampling.regrouped(queries), album.digests)
-    return _answerable(_of_album(album, sampling, photos, queries, seed, notes, roster))
+    digests, most = album.digests, min(size or MOST_QUERIES, MOST_QUERIES)
+    choose = partial(_choose, album, shuffled(asking, seed), shuffled(pool, seed), size)
+    asked, searched, classes = Copies.of(album).sampled(choose, (entry.photo for entry in asking + pool))
+    photos, copies, leaks = searched.entries(), asked.dropped() + searched.dropped(), across_splits(asked, searched)
+    total, sampled_from = len(asking) + len(pool) - len(copies), None
+    if size and sum(map(len, searched.met.values())) < len(pool):
+        sampled_from = len(pool)
+        of_classes = f", in {len({e.label for e in photos}):,} of {len({e.label for e in pool}):,} classes"
+        notes.append(_sampled(size, f"{len(pool):,} photos{of_classes if album.labelled else ''}"))
+        if album.labelled and not classes:
+            notes.append("The sample thins the classes, which takes away matches and lowers recall.")
+    notes += [f"{len(copies):,} copies of other photos were found, and count once."] if copies else []
+
+    # Where every query is in the gallery as it is, they were drawn from it, and are each other's answers.
+    exact = sum(digests.of(copy.photo) == digests.of(query.photo) for copy, query in leaks)
+    left_out = {copy for copy, _ in leaks} if exact < len(asked) and album.rules.version > 1 else set()
+    photos = [entry for entry in photos if entry not in left_out]
+    notes += _leak_notes(leaks, bool(left_out)) + two_labels_notes(copies + leaks)
+
+    candidates = asked.entries() or [entry for entry in photos if not classes or entry.label in classes]
+    if not asking and len(candidates) > most and album.rules.version > 1:  # so that no file's name decides
+        candidates = sorted(candidates, key=lambda entry: rank(seed, digests.of(entry.photo)))
+    queries = candidates[:most]
+    if len(queries) + len(asked.dropped()) < len(asking or photos):
+        notes.append(f"The queries are a seeded sample: {len(queries):,} of {len(asking or photos):,}.")
+    merged, copies_of = merged_groups(asked, searched), defaultdict(list)
+    for copy, kept in copies + leaks:
+        copies_of[mark(kept.photo, digests)].append(mark(copy.photo, digests))
+    roster = Roster.of_gallery(total - len(left_out), photos, queries, digests, merged, album.rules)
+    gallery = _of_album(album, regrouped(photos, merged), regrouped(queries, merged), seed, notes, roster)
+    return _answerable(replace(gallery, sampled_from=sampled_from, copies=dict(copies_of), leaked=len(leaks)))
 
 
-def _photo_gallery_again(album: Album, seed: int, roster: Roster) -> Gallery:
-    (asking, pool, notes), sampling = search_sides(album), _Sampling(album.digests)
-    queries = find(roster.queries, shuffled(asking or pool, seed), album.digests)
-    photos = find(roster.photos, shuffled(pool, seed), album.digests)
-    queries = sampling.distinct(queries, len(queries)) if asking else []
-    photos = sampling.distinct(photos, len(photos))
-    queries = queries or [entry for entry in photos if mark(entry.photo, album.digests) in roster.queries]
-    return _answerable(_still_as_recorded(_of_album(album, sampling, photos, queries, seed, notes, roster)))
+def _leak_notes(leaks: list[tuple[Entry, Entry]], are_left_out: bool) -> list[str]:
+    if not leaks:
+        return []
+    asking, searched = (listed(sorted({pair[side].split for pair in leaks})) for side in (1, 0))
+    outcome = "Those are left out of the gallery." if are_left_out else "No query may find its own copy."
+    trained = " A model that was trained on them has seen these queries." * ("train" in map(kind_of, searched.split()))
+    examples = listed(f"{query.row} and {copy.row}" for copy, query in leaks)
+    return [f"{len(leaks):,} photo(s) of {asking} are copies of photos of {searched}: {examples}. {outcome}{trained}"]
 
 
-def _still_as_recorded(gallery: Gallery) -> Gallery:
-    """Without the photos whose label or group is not that of its roster, and with a roster of the rest."""
+def photo_gallery_again(album: Album, seed: int, roster: Roster) -> Gallery:
+    """What the album still holds of an earlier run's gallery. Which photos are copies was settled then."""
+    (asking, pool, notes), digests = search_sides(album), album.digests
+    asked, searched = (Side(Copies(digests, near=False), digests.of) for _ in range(2))
+    asked.fill(find(roster.queries, shuffled(asking, seed), digests))
+    photos = searched.fill(find(roster.photos, shuffled(pool, seed), digests)).entries()
+    queries = asked.entries() or [entry for entry in photos if mark(entry.photo, digests) in roster.queries]
+    gallery = _of_album(album, photos, queries, seed, notes, roster)
+    return _answerable(_still_as_recorded(gallery, merged_groups(asked, searched)))
+
+
+def _still_as_recorded(gallery: Gallery, merged: Sets) -> Gallery:
+    """Without the photos whose label or group is not that of its roster, and with a roster of the rest.
+
+    Its entries have the user's groups, and are given those that copies have joined.
+    """
     roster, digests = gallery.roster, gallery.digests
-    kept = unchanged(roster, {mark(entry.photo, digests): entry for entry in gallery.queries + gallery.photos})
+    entries = {mark(entry.photo, digests): entry for entry in gallery.queries + gallery.photos}
+    joined, first = set(roster.joined), dict[int, str]()
+    for key, entry in entries.items():
+        if (number := roster.groups.get(key)) is not None and number in joined:
+            merged.join(entry.group, first.setdefault(number, entry.group))
+    kept = unchanged(roster, dict(zip(entries, regrouped(entries.values(), merged), strict=True)))
     photos = [entry for entry in gallery.photos if mark(entry.photo, digests) in kept]
     queries = [entry for entry in gallery.queries if mark(entry.photo, digests) in kept]
-    if roster.places and (len(photos), len(queries)) == (len(roster.photos), len(roster.queries)):
-        return gallery
-    labels = roster.queries | roster.photos
-    remaining = Roster.of_gallery(roster.total - len(labels) + len(kept), photos, queries, digests)
-    lost_labels = sorted({*labels.values(), *roster.lost_labels} - {labels[key] for key in kept})
-    return replace(gallery, photos=photos, queries=queries, roster=replace(remaining, lost_labels=lost_labels))
+    if not roster.places or (len(photos), len(queries)) != (len(roster.photos), len(roster.queries)):
+        labels = roster.queries | roster.photos
+        total = roster.total - len(labels) + len(kept)
+        lost_labels = sorted({*labels.values(), *roster.lost_labels} - {labels[key] for key in kept})
+        roster = replace(
+            Roster.of_gallery(total, photos, queries, digests, merged, roster.rules), lost_labels=lost_labels
+        )
+    return replace(gallery, photos=regrouped(photos, merged), queries=regrouped(queries, merged), roster=roster)
 
 
 def _of_album(
-    album: Album,
-    sampling: _Sampling,
-    photos: list[Entry],
-    queries: list[Entry],
-    seed: int,
-    notes: list[str],
-    roster: Roster,
+    album: Album, photos: list[Entry], queries: list[Entry], seed: int, notes: list[str], roster: Roster
 ) -> Gallery:
-    notes, again = album.notes + notes + sampling.notes(), partial(_photo_gallery_again, album, seed)
-    photos, queries = sampling.regrouped(photos), sampling.regrouped(queries)
-    return Gallery(photos, queries, album.digests, album.labelled, seed, notes, roster, again)
+    again = partial(photo_gallery_again, album, seed)
+    return Gallery(photos, queries, album.digests, album.labelled, seed, album.notes + notes, roster, again)
 
 
 def _sampled(size: int, available: str) -> str:
     return (
         f"The gallery is a seeded sample: {size:,} of {available}. "
-        "Recall depends on its size, which --probe-gallery sets."
+        "Recall depends on its size. Without --probe-gallery or a baseline's sample, all are searched."
     )
 
 
@@ -242,9 +230,15 @@ def _answerable(gallery: Gallery) -> Gallery:
     return replace(gallery, queries=kept, notes=gallery.notes + notes)
 
 
-def pair_gallery(source: Path, *, size: int, seed: int) -> Gallery:
+def pair_gallery(
+    source: Path, *, size: int | None = None, seed: int, digests: Digests | None = None, rules: PhotoRules | None = None
+) -> Gallery:
     """The images after the change search those before it."""
-    return _answerable(_of_pairs(shuffled_pairs(source, seed), Digests(), size, seed))
+    pairs, digests, rules = shuffled_pairs(source, seed), digests or Digests(), rules or PhotoRules()
+    gallery, merged = _of_pairs(pairs, Copies(digests, rules.copies == "near"), size, seed, rules)
+    return _answerable(
+        replace(gallery, photos=regrouped(gallery.photos, merged), queries=regrouped(gallery.queries, merged))
+    )
 
 
 def _pair_gallery_again(pairs: list[Pair], digests: Digests, seed: int, roster: Roster) -> Gallery:
@@ -254,30 +248,48 @@ def _pair_gallery_again(pairs: list[Pair], digests: Digests, seed: int, roster: 
             kept.append(pair)
             befores.discard(before)
             afters.discard(mark(Photo(pair.after), digests))
-    return _answerable(_still_as_recorded(_of_pairs(kept, digests, len(kept), seed, roster)))
+    return _answerable(_still_as_recorded(*_of_pairs(kept, Copies(digests, False), None, seed, roster.rules, roster)))
 
 
-def _of_pairs(pairs: list[Pair], digests: Digests, size: int, seed: int, roster: Roster | None = None) -> Gallery:
-    subjects = Counter(label for label, _ in {(pair.label, pair.subject or pair.before) for pair in pairs})
+def _of_pairs(
+    pairs: list[Pair], copies: Copies, size: int | None, seed: int, rules: PhotoRules, roster: Roster | None = None
+) -> tuple[Gallery, Sets]:
+    """The gallery with the user's groups, and how copies join those."""
+    digests, none = copies.digests, no_labels((pair.label for pair in pairs), rules.kept_labels)
+    subjects = Counter("" if label in none else label for label, _ in {(p.label, p.subject or p.before) for p in pairs})
     labelled = "" not in subjects and len(subjects) > 1 and max(subjects.values()) > 1
-    sampling = _Sampling(digests)
     befores = [
         Entry(Photo(p.before), str(p.before), p.row, p.label if labelled else "", p.subject or str(p.before))
         for p in pairs
     ]
-    photos = _with_matches(sampling, befores, [], size)
-    originals = {photo.row: photo for photo in photos} | {copy.row: kept for copy, kept in sampling.copies}
+    limit = size or len(befores)
+    classes = whole_classes(befores, [], limit) if limit < len(befores) and rules.version > 1 else set()
 
-    def afters() -> Iterator[Entry]:
-        for pair in pairs:
-            if pair.row in originals and (roster is None or mark(Photo(pair.after), digests) in roster.queries):
-                yield replace(originals[pair.row], photo=Photo(pair.after), row=pair.row)
+    def choose(identify: Identify) -> Side:
+        if classes:
+            return Side(copies, identify).fill(sorted(befores, key=lambda entry: entry.label not in classes), limit)
+        return fill_with_a_match_each(Side(copies, identify), befores, [], limit)
 
-    notes = [_sampled(size, f"{len(pairs):,} pairs")] if len(photos) == size < len(pairs) else []
+    searched = copies.sampled(choose, (entry.photo for entry in befores))
+    photos = searched.entries()
+    originals = {photo.row: photo for photo in photos if not classes or photo.label in classes}
+    # The image after a near copy is left out with it, since a baseline finds a pair by the pixels of both.
+    originals |= {c.row: kept for c, kept in searched.dropped() if digests.of(c.photo) == digests.of(kept.photo)}
+    afters = [
+        replace(originals[pair.row], photo=Photo(pair.after), row=pair.row)
+        for pair in pairs
+        if pair.row in originals and (roster is None or mark(Photo(pair.after), digests) in roster.queries)
+    ]
+    asked = copies.sampled(
+        lambda identify: Side(copies, identify).fill(afters, MOST_QUERIES), (e.photo for e in afters)
+    )
+    is_sample = len(photos) == limit < len(pairs)
+    notes = [_sampled(limit, f"{len(pairs):,} pairs")] if is_sample else []
     if "" in subjects and len(subjects) > 1:
         notes.append("Some pairs have no label, so no label is used: each query's one match is its own partner.")
-    queries = (asking := _Sampling(digests)).distinct(afters(), MOST_QUERIES)
-    photos, queries = sampling.regrouped(photos), sampling.regrouped(queries)
-    roster = roster or Roster.of_gallery(2 * (len(pairs) - len(asking.copies)), photos, queries, digests)
+    merged, queries, total = merged_groups(searched), asked.entries(), 2 * (len(pairs) - len(asked.dropped()))
+    roster = roster or Roster.of_gallery(total, photos, queries, digests, merged, rules)
     again = partial(_pair_gallery_again, pairs, digests, seed)
-    return Gallery(photos, queries, digests, labelled, seed, notes, roster, again)
+    return Gallery(
+        photos, queries, digests, labelled, seed, notes, roster, again, len(pairs) if is_sample else None
+    ), merged

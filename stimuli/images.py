@@ -5,9 +5,11 @@ from __future__ import annotations
 import hashlib
 import io
 import os
+import threading
 import warnings
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -23,6 +25,10 @@ MAX_PIXELS = 64_000_000
 #: A photo with a longer short side is reduced to this, which bounds a batch's memory.
 MAX_SHORT_SIDE = 1024
 _HEIF = (".heic", ".heif", ".hif")
+#: A larger file has its header checked before the rest is read.
+_LARGE_FILE = 10**8
+#: The filters of `warnings` are the whole process's.
+_WARNINGS_LOCK = threading.Lock()
 
 
 @cache
@@ -66,11 +72,15 @@ def as_viewed(image: Image.Image) -> Image.Image:
     if image.has_transparency_data:
         image = image.convert("RGBA")
         alpha = image.getchannel("A")
-    if image.mode not in ("L", "CMYK"):
+    if image.mode not in ("RGB", "L", "CMYK"):
         image = image.convert("RGB")
-    image = _to_srgb(image, profile) if profile else image.convert("RGB")
+    if profile:
+        image = _to_srgb(image, profile)
+    if image.mode == "RGB" and alpha is None:  # it is a copy already, and another would cost a fifth of a decode
+        image.info = {}
+        return image
     viewed = Image.new("RGB", image.size, "white")
-    viewed.paste(image, mask=alpha)
+    viewed.paste(image.convert("RGB"), mask=alpha)
     return viewed
 
 
@@ -107,7 +117,7 @@ def opened(file: Path | bytes, name: str = "") -> Iterator[Image.Image]:
     too_large = f"{name} has over {MAX_PIXELS:,} pixels, the limit. Scale it down or remove it."
     _image_suffixes()
     try:
-        with warnings.catch_warnings():
+        with _WARNINGS_LOCK, warnings.catch_warnings():
             warnings.simplefilter("ignore", Image.DecompressionBombWarning)
             image = Image.open(io.BytesIO(file) if isinstance(file, bytes) else file)
         with image:
@@ -138,19 +148,62 @@ def read_image(file: Path | bytes, name: str = "") -> Image.Image:
     return image
 
 
+class EncodedImage(ABC):
+    """An image file's bytes, wherever they are kept. Calling it decodes them."""
+
+    __slots__ = ()
+
+    @property
+    @abstractmethod
+    def place(self) -> str:
+        """What an error calls it."""
+
+    @abstractmethod
+    def content(self) -> bytes: ...
+
+    def __call__(self) -> Image.Image:
+        return read_image(self.content(), self.place)
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class ImageBytes(EncodedImage):
+    data: bytes
+    where: str
+
+    @property
+    def place(self) -> str:
+        return self.where
+
+    def content(self) -> bytes:
+        return self.data
+
+
 @dataclass(frozen=True)
-class Photo:
+class Photo(EncodedImage):
     """One of the user's image files, read when it is drawn."""
 
     path: Path
+    #: Draws it in place of `read_image`, from what a run knows of it already.
+    reader: Callable[[Photo], Image.Image] | None = field(default=None, compare=False, repr=False)
     private: ClassVar[bool] = True
 
     @property
     def name(self) -> str:
         return f"{self.path.parent.name}/{self.path.name}".lstrip("/")
 
+    @property
+    def place(self) -> str:
+        return str(self.path)
+
+    def content(self) -> bytes:
+        try:
+            with opened(self.path) if self.path.stat().st_size > _LARGE_FILE else nullcontext():
+                return self.path.read_bytes()
+        except OSError as error:
+            raise DataError(f"Cannot read {self.path} ({error.strerror}). Restore it, or remove it.") from error
+
     def draw(self) -> Image.Image:
-        return read_image(self.path)
+        return self.reader(self) if self.reader else read_image(self.path)
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -163,26 +216,3 @@ class Picture:
 
     def draw(self) -> Image.Image:
         return as_viewed(self.image() if callable(self.image) else self.image)
-
-
-@dataclass
-class Digests:
-    """The digests of photos' pixels, by which copies are known. Files of the same bytes are decoded once."""
-
-    _by_photo: dict[Photo | Picture, str] = field(default_factory=dict)
-    _by_bytes: dict[bytes, str] = field(default_factory=dict)
-
-    def of(self, photo: Photo | Picture) -> str:
-        if photo not in self._by_photo:
-            self._by_photo[photo] = self._of_file(photo) if isinstance(photo, Photo) else pixel_digest(photo.draw())
-        return self._by_photo[photo]
-
-    def knows(self, photo: Photo | Picture) -> bool:
-        return photo in self._by_photo
-
-    def _of_file(self, photo: Photo) -> str:
-        with opened(photo.path), photo.path.open("rb") as file:
-            content = hashlib.file_digest(file, "sha256").digest()
-        if content not in self._by_bytes:
-            self._by_bytes[content] = pixel_digest(photo.draw())
-        return self._by_bytes[content]

@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from functools import partial
 
 from latent_probes.errors import listed
-from latent_probes.stimuli.albums import Album, Entry, fetch_ahead
-from latent_probes.stimuli.folders import CHECK_ALL_UP_TO
+from latent_probes.stimuli.albums import Album, Entry
+from latent_probes.stimuli.copies import Copies
 from latent_probes.stimuli.galleries import photo_gallery
 from latent_probes.stimuli.images import Photo
 
 _MOST_SHOWN = 10
 
 
-def inventory(album: Album, *, size: int, seed: int) -> list[str]:
+def inventory(album: Album, *, size: int | None, seed: int) -> list[str]:
     """What a run would say, and then the smallest classes, the copies and the files that were passed over."""
     photos = list({entry.key: entry for entry in album.entries}.values())
-    fetch_ahead(album, sample := partial(photo_gallery, size=size, seed=seed))
-    gallery = sample(album)
+    if size is None:
+        album.digests.scan(entry.photo for entry in photos)
+    gallery = photo_gallery(album, size=size, seed=seed)
     lines = [
         *gallery.notes,
         f"A run would use {len(gallery.queries):,} queries and a gallery of {len(gallery.photos):,}.",
@@ -36,10 +36,10 @@ def inventory(album: Album, *, size: int, seed: int) -> list[str]:
 
 
 def _copies(album: Album, photos: list[Entry]) -> list[str]:
-    opened = photos if len(photos) <= CHECK_ALL_UP_TO else [one for one in photos if album.digests.knows(one.photo)]
-    alike = defaultdict(list)
+    opened = [entry for entry in photos if album.digests.knows(entry.photo)]
+    identities, alike = Copies.of(album).identities(entry.photo for entry in opened), defaultdict(list)
     for entry in opened:
-        alike[album.digests.of(entry.photo)].append(entry.photo.path if isinstance(entry.photo, Photo) else entry.row)
+        alike[identities[entry.photo]].append(entry.photo.path if isinstance(entry.photo, Photo) else entry.row)
     title = "Copies" if len(opened) == len(photos) else f"Copies among the {len(opened):,} photos sampled"
     return _list(title, [listed(names) for names in alike.values() if len(names) > 1])
 

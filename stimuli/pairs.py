@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from latent_probes.errors import DataError, listed
-from latent_probes.stimuli.folders import check_headers, images_under, rank, subfolders
-from latent_probes.stimuli.images import Digests, Photo
+from latent_probes.stimuli.copies import Copies, Identify
+from latent_probes.stimuli.digests import Digests
+from latent_probes.stimuli.folders import images_under, rank, subfolders
+from latent_probes.stimuli.images import Photo
 from latent_probes.stimuli.listed_files import FileFinder
 from latent_probes.stimuli.roles import GROUP_HEADINGS, LABEL_HEADINGS
 from latent_probes.stimuli.rosters import Roster, mark
@@ -92,7 +96,6 @@ def shuffled_pairs(source: Path, seed: int) -> list[Pair]:
     pairs = _read(source)
     if same := [pair.before for pair in pairs if pair.before.samefile(pair.after)]:
         raise DataError(f"Paired with itself: {listed(same)}. Before and after must be different files.")
-    check_headers([file for pair in pairs for file in (pair.before, pair.after)])
     root = os.path.commonpath([pair.before.absolute().parent for pair in pairs] or [Path()])
 
     def order(pair: Pair) -> tuple[bytes, str]:
@@ -101,42 +104,49 @@ def shuffled_pairs(source: Path, seed: int) -> list[Pair]:
     return sorted(pairs, key=order)
 
 
-def pair_grids(source: Path, *, count: int, seed: int) -> list[Grid]:
-    """Up to `count` grids. No subject and no image, nor a copy of one, is used twice."""
+def _distinct(pairs: list[Pair], most: int, identify: Identify) -> list[Pair]:
     chosen: list[Pair] = []
     subjects: set[str] = set()
     spent: set[str] = set()
-    digests = Digests()
-    for pair in shuffled_pairs(source, seed):
-        if len(chosen) == 2 * count:
+    for pair in pairs:
+        if len(chosen) == most:
             break
         if pair.subject and pair.subject in subjects:
             continue
-        images = {digests.of(Photo(pair.before)), digests.of(Photo(pair.after))}
+        images = {identify(Photo(pair.before)), identify(Photo(pair.after))}
         if not images & spent:
             chosen.append(pair)
             subjects.add(pair.subject)
             spent |= images
+    return chosen
+
+
+def _grid(pairs: Iterable[Pair], digests: Digests) -> Grid:
+    return Grid([digests.bound(Photo(pair.before)), digests.bound(Photo(pair.after))] for pair in pairs)
+
+
+def pair_grids(source: Path, *, count: int, seed: int, copies: Copies | None = None) -> list[Grid]:
+    """Up to `count` grids. No subject and no image, nor a copy of one, is used twice."""
+    pairs, copies = shuffled_pairs(source, seed), copies or Copies(Digests())
+    every_photo = (Photo(file) for pair in pairs for file in (pair.before, pair.after))
+    chosen = copies.sampled(partial(_distinct, pairs, 2 * count), every_photo)
     if len(chosen) < 2:
         raise DataError(f"{source} has {len(chosen)} subject(s), and a trial needs 2. Add more pairs.")
-    return [Grid([p.before, p.after] for p in chosen[i : i + 2]) for i in range(0, len(chosen) - 1, 2)]
+    return [_grid(chosen[i : i + 2], copies.digests) for i in range(0, len(chosen) - 1, 2)]
 
 
 def count_paired(source: Path) -> int:
     return 2 * len(_read(source))
 
 
-def pair_grids_again(source: Path, roster: Roster, seed: int) -> tuple[list[Grid | None], set[str]]:
+def pair_grids_again(source: Path, digests: Digests, roster: Roster, seed: int) -> tuple[list[Grid | None], set[str]]:
     """The grids of an earlier run, with None for one that has lost a pair, and the marks of the lost pairs' images."""
     rows = [[tuple(trial[:2]), tuple(trial[2:])] for trial in roster.trials]
-    wanted, found, digests = {row for grid in rows for row in grid if row}, dict[tuple[str, ...], Pair](), Digests()
+    wanted, found = {row for grid in rows for row in grid if row}, dict[tuple[str, ...], Pair]()
     for pair in shuffled_pairs(source, seed):
         if (row := (mark(Photo(pair.before), digests), mark(Photo(pair.after), digests))) in wanted:
             found[row] = pair
         if len(found) == len(wanted):
             break
-    grids = [
-        Grid([found[row].before, found[row].after] for row in grid) if found.keys() >= set(grid) else None
-        for grid in rows
-    ]
+    grids = [_grid((found[row] for row in grid), digests) if found.keys() >= set(grid) else None for grid in rows]
     return grids, {image for row in wanted - found.keys() for image in row}

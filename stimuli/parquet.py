@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 import json
-import shutil
-import tempfile
-import weakref
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -16,10 +13,9 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
-from PIL import Image
-
 from latent_probes.errors import DataError, one_line
-from latent_probes.stimuli.images import read_image
+from latent_probes.stimuli.folders import temporary_folder
+from latent_probes.stimuli.images import EncodedImage
 from latent_probes.stimuli.tables import Table
 
 #: A row is reached only by reading its row group from the start. After this many such reads, all of it is kept.
@@ -87,13 +83,14 @@ class _ImageColumn:
 
     @cached_property
     def _folder(self) -> Path:
-        folder = tempfile.mkdtemp(prefix="latent-probes-")
-        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
-        return Path(folder)
+        return temporary_folder(self)
 
-    def image(self, row: int) -> Image.Image:
+    def place(self, row: int) -> str:
+        return f"{self._path}, item {row}"
+
+    def content(self, row: int) -> bytes:
         self.fetch([row])
-        return read_image((self._folder / str(row)).read_bytes(), f"{self._path}, item {row}")
+        return (self._folder / str(row)).read_bytes()
 
     def fetch(self, rows: Iterable[int]) -> None:
         by_group = defaultdict(set)
@@ -127,12 +124,16 @@ class _ImageColumn:
 
 
 @dataclass(frozen=True, slots=True)
-class StoredImage:
+class StoredImage(EncodedImage):
     column: _ImageColumn
     row: int
 
-    def __call__(self) -> Image.Image:
-        return self.column.image(self.row)
+    @property
+    def place(self) -> str:
+        return self.column.place(self.row)
+
+    def content(self) -> bytes:
+        return self.column.content(self.row)
 
 
 def fetch_together(images: Iterable[StoredImage]) -> None:

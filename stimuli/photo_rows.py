@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cached_property, partial
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,8 @@ import numpy as np
 from PIL import Image
 
 from latent_probes.errors import DataError, one_line
-from latent_probes.stimuli.images import Picture, read_image
+from latent_probes.stimuli.folders import temporary_folder
+from latent_probes.stimuli.images import ImageBytes, Picture, as_viewed, read_image
 from latent_probes.stimuli.roles import PATH_HEADINGS
 from latent_probes.stimuli.splits import kind_of
 from latent_probes.stimuli.tables import Table, as_text, find_heading
@@ -117,11 +118,33 @@ def _yields(dataset: Any, targets: list[int]) -> bool:
     )
 
 
+class _FirstReads:
+    """A transform may be random, so an image is kept as it was first read. Memory would not hold a whole gallery."""
+
+    def __init__(self, dataset: Any) -> None:
+        self._dataset = whole = dataset
+        while hasattr(whole, "indices") and hasattr(whole, "dataset"):
+            whole = whole.dataset
+        #: Such as an `ImageFolder` with no transform, whose files can be read again.
+        self._is_plain = type(whole).__module__.startswith("torchvision.") and not getattr(whole, "transform", True)
+
+    @cached_property
+    def _folder(self) -> Path:
+        return temporary_folder(self)
+
+    def image(self, index: int) -> Image.Image:
+        if self._is_plain:
+            return _item(self._dataset, index, 0)
+        if not (file := self._folder / f"{index}.bmp").exists():
+            as_viewed(_item(self._dataset, index, 0)).save(file)
+        with Image.open(file) as image:
+            return as_viewed(image)
+
+
 def _of_torchvision(dataset: Any, targets: list[int]) -> Table:
-    """An image is read when it is first drawn, and then kept, since a transform may be random."""
-    item = cache(partial(_item, dataset))
+    item = _FirstReads(dataset).image
     cells: dict[str, list[Any]] = {
-        "image": [partial(item, i, 0) for i in range(len(dataset))],
+        "image": [partial(item, i) for i in range(len(dataset))],
         "label": targets,
     }
     return Table(None, list(cells), [f"item {index}" for index in range(len(dataset))], cells.__getitem__)
@@ -176,7 +199,7 @@ def as_picture(cell: Any, table: Table, index: int) -> Picture:
 
 def _when_drawn(cell: object, where: str) -> Any:
     content = _bytes_in(cell)
-    return _as_image(cell, where) if content is None else partial(read_image, content, where)
+    return _as_image(cell, where) if content is None else ImageBytes(content, where)
 
 
 def _bytes_in(cell: object) -> bytes | None:

@@ -6,10 +6,14 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from latent_probes.stimuli.albums import Entry
-from latent_probes.stimuli.images import Digests, Photo, Picture
+from latent_probes.common.photo_rules import PhotoRules
+from latent_probes.stimuli.copies import Sets
+from latent_probes.stimuli.digests import AnyPhoto, Digests
+from latent_probes.stimuli.entries import Entry
 
 MARK_LENGTH = 16
+#: Of a larger gallery only the queries' places are stored, which halves the size of a baseline.
+_MOST_PLACES = 5000
 
 
 @dataclass(frozen=True)
@@ -27,22 +31,38 @@ class Roster:
     places: dict[str, str] = field(default_factory=dict, compare=False)
     #: The classes that an earlier gallery had. Their captions stay among the wrong answers, so that it is no easier.
     lost_labels: list[str] = field(default_factory=list)
+    #: The numbers of the groups that copies made of several. A later run joins those again, with or without the copies.
+    joined: list[int] = field(default_factory=list)
+    rules: PhotoRules = field(default_factory=PhotoRules)
 
     @classmethod
-    def of_gallery(cls, total: int, photos: Sequence[Entry], queries: Sequence[Entry], digests: Digests) -> Roster:
+    def of_gallery(
+        cls,
+        total: int,
+        photos: Sequence[Entry],
+        queries: Sequence[Entry],
+        digests: Digests,
+        merged: Sets,
+        rules: PhotoRules,
+    ) -> Roster:
+        """The entries have the user's groups, which `merged` joins."""
         entries = dict(sorted({mark(entry.photo, digests): entry for entry in [*queries, *photos]}.items()))
-        sizes, numbers = Counter(entry.group for entry in entries.values()), dict[str, int]()
-        groups = {key: numbers.setdefault(e.group, len(numbers)) for key, e in entries.items() if sizes[e.group] > 1}
-        places = {key: entry.row for key, entry in entries.items()}
-        return cls(total, marks(photos, digests), marks(queries, digests), groups=groups, places=places)
+        roots = {key: merged.root(entry.group) for key, entry in entries.items()}
+        sizes, numbers = Counter(roots.values()), dict[str, int]()
+        groups = {key: numbers.setdefault(root, len(numbers)) for key, root in roots.items() if sizes[root] > 1}
+        parts = Counter(number for number, _ in {(number, entries[key].group) for key, number in groups.items()})
+        asking = marks(queries, digests)
+        places = {key: entry.row for key, entry in entries.items() if key in asking or len(entries) <= _MOST_PLACES}
+        joined = sorted(number for number, count in parts.items() if count > 1)
+        return cls(total, marks(photos, digests), asking, groups=groups, places=places, joined=joined, rules=rules)
 
     def place(self, photo: str) -> str:
-        """Where it was. Releases before 0.4 stored only its label."""
+        """Where it was, or else its label."""
         label = self.photos.get(photo) or self.queries.get(photo)
         return self.places.get(photo) or (f"a photo of {label}" if label else "a photo")
 
 
-def mark(photo: Photo | Picture, digests: Digests) -> str:
+def mark(photo: AnyPhoto, digests: Digests) -> str:
     return digests.of(photo)[:MARK_LENGTH]
 
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, TypeAlias
 
 from PIL import Image
 
+from latent_probes.common.parallel import parallel_map
 from latent_probes.stimuli.images import is_as_viewed, pixel_digest
 
 Draw: TypeAlias = Callable[[], Image.Image]
@@ -17,10 +18,14 @@ class Still(Image.Image):
 
     _draw: Draw | None = None
 
-    def __init__(self, draw: Draw, size: tuple[int, int], digest: str) -> None:
+    def __init__(self, draw: Draw, size: tuple[int, int], digest: str, control: bytes | None = None) -> None:
         super().__init__()
         self._mode, self._size, self._draw = "RGB", size, draw
-        self.digest, self.readonly = digest, 1
+        self.digest, self.control, self.readonly = digest, control, 1
+
+    @property
+    def is_drawn(self) -> bool:
+        return self._draw is None
 
     def load(self) -> Any:
         if draw := self._draw:
@@ -33,9 +38,20 @@ def digest_of(image: Image.Image) -> str:
     return image.digest if isinstance(image, Still) and image.readonly else pixel_digest(image)
 
 
+def control_pixels(image: Image.Image) -> bytes:
+    """The image averaged down to 32×32, for the pixel control."""
+    known = image.control if isinstance(image, Still) and image.readonly else None
+    return known or image.resize((32, 32), Image.Resampling.BOX).tobytes()
+
+
+def draw_together(images: Iterable[Image.Image]) -> None:
+    """Draw, on all cores, those that have yet to be drawn."""
+    parallel_map(Still.load, [image for image in images if isinstance(image, Still) and not image.is_drawn])
+
+
 def still(image: Image.Image) -> Image.Image:
     """An image that has yet to be turned, converted or flattened stays as it is."""
-    if not is_as_viewed(image):
+    if (isinstance(image, Still) and image.readonly) or not is_as_viewed(image):
         return image
     (made := Still(lambda: image, image.size, digest_of(image))).load()
     return made

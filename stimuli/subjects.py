@@ -4,15 +4,20 @@ from __future__ import annotations
 
 from collections import defaultdict, deque
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import islice
 from typing import ClassVar, TypeAlias
+from weakref import ref
 
+import numpy as np
 from PIL import Image, ImageOps
 
 from latent_probes.errors import DataError
+from latent_probes.numerics.distances import Array
 from latent_probes.stimuli.albums import Album, Entry
+from latent_probes.stimuli.copies import Copies, Identify
+from latent_probes.stimuli.digests import AnyPhoto, Digests
 from latent_probes.stimuli.rosters import Roster, find, mark
 from latent_probes.stimuli.sampler import Sampler
 from latent_probes.stimuli.scenes import SIDE
@@ -26,6 +31,7 @@ class Subject:
     entry: Entry
     #: What a baseline knows the photo by.
     mark: str
+    digests: Digests = field(compare=False, repr=False)
     private: ClassVar[bool] = True
 
     @property
@@ -33,12 +39,19 @@ class Subject:
         return self.entry.photo.name
 
     def draw(self) -> Image.Image:
-        return _middle_square(self.entry).copy()
+        return Image.fromarray(_middle_square(self.entry.photo, ref(self.digests)))
 
 
-@lru_cache(maxsize=256)  # every image of every twin draws it again, and decoding a large photo is slow
-def _middle_square(entry: Entry) -> Image.Image:
-    return ImageOps.fit(entry.photo.draw(), (SIDE, SIDE), Image.Resampling.BICUBIC)
+@lru_cache(maxsize=256)  # every image of every twin draws it again
+def _middle_square(photo: AnyPhoto, of_run: ref[Digests]) -> Array:
+    """The reference is weak, so that this cache does not keep a finished run's decoded photos."""
+    digests = of_run()
+    assert digests is not None
+
+    def cut() -> Array:
+        return np.asarray(ImageOps.fit(digests.image(photo), (SIDE, SIDE), Image.Resampling.BICUBIC))
+
+    return digests.remember(f"middle square {digests.of(photo)}", cut)
 
 
 Couple: TypeAlias = tuple[Subject, Subject]
@@ -78,20 +91,17 @@ def _in_seeded_order(album: Album, seed: int) -> list[Entry]:
     return sorted(places, key=places.__getitem__)
 
 
-def _dealt(album: Album, seed: int) -> Iterator[Couple]:
+def _dealt(entries: list[Entry], identify: Identify) -> Iterator[tuple[Entry, Entry]]:
     """A photo is opened only when it has a partner, since most of a large album is never needed."""
     owners: dict[str, Entry] = {}
     groups: set[str] = set()
     #: Those without a partner yet. They are all of one class.
     waiting: deque[Entry] = deque()
 
-    def subject(entry: Entry) -> Subject:
-        return Subject(entry, mark(entry.photo, album.digests))
-
     def is_copy(entry: Entry) -> bool:
-        return owners.setdefault(subject(entry).mark, entry) is not entry
+        return owners.setdefault(identify(entry.photo), entry) is not entry
 
-    for entry in _in_seeded_order(album, seed):
+    for entry in entries:
         if entry.group in groups:
             continue
         if waiting and not (entry.label and entry.label == waiting[0].label):
@@ -101,7 +111,7 @@ def _dealt(album: Album, seed: int) -> Iterator[Couple]:
                 waiting.popleft()
             if waiting:
                 groups.add(entry.group)
-                yield subject(waiting.popleft()), subject(entry)
+                yield waiting.popleft(), entry
                 continue
         groups.add(entry.group)
         waiting.append(entry)
@@ -109,12 +119,18 @@ def _dealt(album: Album, seed: int) -> Iterator[Couple]:
 
 def couples(album: Album, *, count: int, seed: int) -> list[Couple]:
     """Up to `count` pairs, of two classes if there are labels. No photo, copy of a photo or group is used twice."""
-    if not (dealt := list(islice(_dealt(album, seed), count))):
+    entries, digests = _in_seeded_order(album, seed), album.digests
+    every_photo = (entry.photo for entry in entries)
+    if not (dealt := Copies.of(album).sampled(lambda ids: list(islice(_dealt(entries, ids), count)), every_photo)):
         raise DataError(
             f"A twin needs two different photos, of different groups and, with labels, different classes. "
             f"{album.name} has no such pair. Add photos, or leave --probe-twins out."
         )
-    return dealt
+    return [(_subject(first, digests), _subject(second, digests)) for first, second in dealt]
+
+
+def _subject(entry: Entry, digests: Digests) -> Subject:
+    return Subject(entry, mark(entry.photo, digests), digests)
 
 
 def couples_again(album: Album, roster: Roster, seed: int) -> tuple[list[Couple | None], set[str]]:
@@ -124,7 +140,9 @@ def couples_again(album: Album, roster: Roster, seed: int) -> tuple[list[Couple 
     """
     found = find(roster.photos, _in_seeded_order(album, seed), album.digests)
     entries = {mark(entry.photo, album.digests): entry for entry in reversed(found)}
-    subjects = {one.mark: one for one in {e.group: Subject(e, key) for key, e in entries.items()}.values()}
+    subjects = {
+        one.mark: one for one in {e.group: Subject(e, key, album.digests) for key, e in entries.items()}.values()
+    }
     pairs: list[Couple | None] = [
         (subjects[trial[0]], subjects[trial[1]]) if len(trial) == 2 and subjects.keys() >= set(trial) else None
         for trial in roster.trials

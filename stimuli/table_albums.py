@@ -58,7 +58,7 @@ class _Reader:
         if roles.label:
             names = table.names(roles.label)
             self._numbers |= {name: number for number, name in names.items()}
-            self._labels += [names.get(cell, cell) for cell in table.column(roles.label)]
+            self._labels += [names.get(cell, cell) for cell in table.column(roles.label, null="NA")]
         elif self._has_labels:
             self._labels += ["NA"] * count
         self._groups += table.column(roles.group) if roles.group else ["NA"] * count

@@ -97,8 +97,9 @@ class Table:
             raise DataError(f"{self.name} has two columns headed {heading!r}. Rename or remove one.")
         return self.read(heading)
 
-    def column(self, heading: str, *, blanks: bool = False) -> list[str]:
-        cells = [as_text(cell) for cell in self.cells(heading)]
+    def column(self, heading: str, *, blanks: bool = False, null: str = "") -> list[str]:
+        """`null` stands for a cell that is None or NaN, as opposed to empty text."""
+        cells = [as_text(cell) or ("" if isinstance(cell, str | bytes) else null) for cell in self.cells(heading)]
         if not blanks and "" in cells:
             raise DataError(f"{self.where(cells.index(''))} has no {heading}. Fill it in or remove the row.")
         return cells

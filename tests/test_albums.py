@@ -73,7 +73,10 @@ def test_a_query_that_is_also_in_the_gallery_never_finds_itself(tmp_path):
     ]
     (tmp_path / "photos.csv").write_text("path,label,split,source\n" + "\n".join(rows))
     sample = gallery(tmp_path / "photos.csv")
-    assert [sample.key.counts(query) for query in range(len(sample.queries))] == [(2, 6), (2, 6)]
+    assert {query.label: sample.key.counts(i) for i, query in enumerate(sample.queries)} == {
+        "red": (2, 5),
+        "green": (2, 5),
+    }
     assert "Columns not used: source" in said(sample)
 
 
@@ -171,7 +174,7 @@ def test_photos_in_memory_are_those_of_the_folder(tmp_path, form):
         (Image.new("RGB", (2, 2)), "no photos in this Image"),
         ({"a": "one.png"}, "needs a list of images"),
         ([(np.zeros((3, 8, 8), np.float32), "a")], "Item 0 .* is not an image"),
-        ([{"image": "a.png", "label": "a"}, {"image": "b.png"}], "Item 1 .* has no label"),
+        ([{"image": "a.png", "label": "a"}, {"image": "b.png", "label": ""}], "Item 1 .* has no label"),
     ],
 )
 def test_what_is_not_photos_is_refused(given, phrase):

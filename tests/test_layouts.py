@@ -12,7 +12,7 @@ from latent_probes import ProbeError, evaluate
 from latent_probes.cli import main
 from latent_probes.measures.zero_shot import ZeroShot
 from latent_probes.stimuli import images, parquet
-from latent_probes.stimuli.albums import Layout, fetch_ahead, read_album
+from latent_probes.stimuli.albums import Layout, read_album
 from latent_probes.stimuli.episodes import cut_episodes
 from latent_probes.stimuli.galleries import photo_gallery
 from latent_probes.stimuli.pairs import pair_grids
@@ -184,10 +184,10 @@ def test_whole_numbers_are_one_label_and_what_is_missing_is_reported(tmp_path):
     labels = ["1", "1.0", "1.1", "1.10", "01", "NA", "None", "None", "1", "1", "1", "1"]
     groups = ["7", "7.0", "NA", "#REF!", "\N{FULLWIDTH DIGIT SEVEN}", *"bcdefgh"]
     album = read(write(tmp_path / "t.csv", ["path,label,group", *(f"{n}.png,{labels[n]},{groups[n]}" for n in LABELS)]))
-    assert {entry.label for entry in album.entries} == {"1", "1.1", "1.10", "01", "None"}
+    assert {entry.label for entry in album.entries} == {"1", "1.1", "1.10", "01"}
     found = by_number(album.entries, "group")
-    assert 5 not in found and found[0] == found[1] == found[4] and len(set(found.values())) == 9
-    for phrase in ("left out: line 7", "group of their own: line 4, line 5", "'None' is read as one class"):
+    assert 5 not in found and found[0] == found[1] == found[4] and len(set(found.values())) == 7
+    for phrase in ("left out: line 7", "group of their own: line 4, line 5", "(None) are left out: line 8"):
         assert phrase in said(album)
     with pytest.raises(ProbeError, match="Item 1 of the photos has no group"):
         read(pd.DataFrame({"image": [encoded(0), encoded(1)], "label": ["a", "b"], "group": [1, None]}))
@@ -254,7 +254,6 @@ def test_of_a_parquet_file_only_the_sample_is_fetched_in_one_pass(tmp_path, monk
     album, decoded, passes = read(file), set(), []
     monkeypatch.setattr(Image, "open", lambda file, real=Image.open: decoded.add(file.getvalue()) or real(file))
     monkeypatch.setattr(parquet, "_opened", lambda path, real=parquet._opened: passes.append(path) or real(path))
-    fetch_ahead(album, lambda album: photo_gallery(album, size=20, seed=0))
     assert len(photo_gallery(album, size=20, seed=0).photos) == len(decoded) == 20 and len(passes) == 1
     assert by_number(album.entries) == dict(enumerate(frame.label)) and len(passes) < 12
 
@@ -291,7 +290,7 @@ def test_heic_without_its_extra_says_what_to_install(tmp_path, monkeypatch):
     monkeypatch.setattr(Image, "registered_extensions", dict)
     monkeypatch.setattr(images, "_image_suffixes", images._image_suffixes.__wrapped__)
     with pytest.raises(ProbeError, match="pip install pillow-heif"):
-        read(write(tmp_path / "IMG_0001.HEIC", ["x"]).parent)
+        photo_gallery(read(write(tmp_path / "IMG_0001.HEIC", ["x"]).parent), seed=0)
 
 
 def test_the_command_shows_small_classes_copies_and_files_passed_over(tmp_path, capsys, monkeypatch):
@@ -336,7 +335,7 @@ def test_a_run_says_it_once_before_its_tests_and_in_its_report(project, workers)
     [
         (lambda n: f"{['box_train', 'query', 'extra'][n % 3]}/{n}.png", "'box_train', 'query' are named like splits"),
         (lambda n: f"{LABELS[n]}/{'masks' if n % 2 else 'images'}/{n}.png", "folders named masks"),
-        (lambda n: f"{n % 3 - 1}/{n}.png", "'-1' is read as one class, with 4"),
+        (lambda n: f"{n % 3 - 1}/{n}.png", "4 photo(s) whose label is missing (-1)"),
         (lambda n: f"{LABELS[n]}/{n // 6}_jpg.rf.{n:032x}.png", "6 photo(s) are named like an edit"),
     ],
 )

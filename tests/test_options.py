@@ -47,6 +47,8 @@ SAMPLES = {
     "classes": ("leaf", "leaf", "middle"),
     "changes": (["blur", "flip"], ["blur", "flip"], ["smudge"]),
     "by": (["site", "the scanner"], ["site", "the scanner"], None),
+    "keep_label": (["None", -1], ["none", "-1"], ["cat"]),
+    "copies": ("exact", "exact", "all"),
     "gallery": (50, 50, 1),
     "prompt": ("it is {}", "it is {}", "no place"),
     "pairs": (["dim=given"], {"dim": HERE}, ["nameless"]),

@@ -7,9 +7,10 @@ from PIL import Image
 
 from latent_probes import ProbeError, evaluate
 from latent_probes.stimuli.albums import read_album
+from latent_probes.stimuli.copies import Copies
+from latent_probes.stimuli.digests import Digests
 from latent_probes.stimuli.episodes import cut_episodes
 from latent_probes.stimuli.galleries import photo_gallery
-from latent_probes.stimuli.images import Digests
 from latent_probes.stimuli.pairs import pair_grids
 from support import photos, toys
 from support.project import changes, toy
@@ -122,7 +123,13 @@ def test_100_000_photos_are_sampled_without_reading_them_all(tmp_path, monkeypat
         for i in range(1, 25_000):
             os.link(first, f"{first.parent}/{i}.png")
     read = set()
-    monkeypatch.setattr(Digests, "of", lambda self, photo: read.add(photo.path) or str(photo.path))
+
+    def identities(self, photos):
+        read.update(photo.path for photo in photos)
+        return {photo: str(photo.path) for photo in photos}
+
+    monkeypatch.setattr(Copies, "identities", identities)
+    monkeypatch.setattr(Digests, "of", lambda self, photo: str(hash(photo)))
     monkeypatch.setattr(Image, "open", lambda path: pytest.fail(f"{path} was opened"))
     album = read_album(tmp_path)
     sample = {path for trial in paths(cut_episodes(album, count=5, seed=0).trials) for path in trial}

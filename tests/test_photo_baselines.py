@@ -107,9 +107,9 @@ def test_finding_a_sample_again_opens_few_other_files(tmp_path, monkeypatch):
     baseline = evaluate(model, photos=tmp_path / "data", probes=PROBES[:1], gallery=20)
     numbered.saved(tmp_path / "data", labels).unlink()
     opened = set()
-    monkeypatch.setattr(images, "read_image", lambda path, real=images.read_image: opened.add(path) or real(path))
-    results = evaluate(model, photos=tmp_path / "data", probes=PROBES[:1], baseline=baseline)
-    assert results.passed and list(results.new_photos()) == [20] and len(opened) < 40
+    monkeypatch.setattr(images, "read_image", lambda file, name, real=images.read_image: opened.add(name) or real(file))
+    results = evaluate(model, photos=tmp_path / "data", probes=PROBES[:1], baseline=baseline, cache=False)
+    assert results.passed and list(results.new_photos()) == [20] and 20 <= len(opened) < 40
 
 
 def test_pairs_are_found_again_too(tmp_path):

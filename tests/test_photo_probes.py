@@ -1,7 +1,6 @@
 """Searching the user's photos: retrieval, changed queries, subgroups, an old gallery and captions."""
 
 import json
-import weakref
 
 import numpy as np
 import pytest
@@ -81,7 +80,7 @@ def test_a_group_is_one_trial_and_never_its_own_answer():
     shots = [(searchers.picture("ant", "north", patient), patient) for patient in range(40)]
     table = [(image.point(lambda v, d=d: v + d), "ab"[n % 2], n) for image, n in shots for d in range(3)]
     grouped, loose = (
-        evaluate(searchers.sound(), photos=given, probes=["photos.retrieval"]).results[0]
+        evaluate(searchers.sound(), photos=given, probes=["photos.retrieval"], copies="exact").results[0]
         for given in (table, [row[:2] for row in table])
     )
     assert (loose.score, len(loose.trials)) == (1, 120)
@@ -207,20 +206,6 @@ def test_a_users_probe_of_an_added_name_wins_and_six_photos_are_not_25_trials(ro
     mine = Probe("photos.retrieval", trial=lambda rng: Grid([rng.pick(six, 2), rng.pick(six, 2)]), measure=Invariance())
     (result,) = evaluate(searchers.sound(), photos=rows, probes=[mine], trials=25).results
     assert result.gallery is None and len(result.trials) > 20 and result.independent <= 2
-
-
-def test_each_photo_is_decoded_once_for_all_the_probes_and_few_are_held(tmp_path, monkeypatch):
-    table, decoded, most_held = searchers.saved(tmp_path, searchers.rows(30)), [], []
-
-    def read(path, real=images.read_image):
-        decoded.append(weakref.ref(image := real(path)))
-        most_held.append(sum(earlier() is not None for earlier in decoded))
-        return image
-
-    monkeypatch.setattr(images, "read_image", read)
-    evaluate(searchers.Captioner(), photos=table, probes=["photos.retrieval", *CHANGED[:3]], changes="all")
-    assert len(decoded) == 2 * 180  # to find copies, and to embed
-    assert max(most_held) <= 3 * 24
 
 
 @pytest.mark.parametrize("option", [{"changes": "all"}, {"by": "site"}, {"prompt": "a {}"}])

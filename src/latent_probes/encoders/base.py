@@ -106,6 +106,10 @@ class Encoder(ABC):
         """Whether there is time, while it embeds some images, to draw the next."""
         return True
 
+    def uncached(self, images: Images) -> Images:
+        """Those whose pixels `embed` would read. It is called from another thread."""
+        return images
+
     def prepare_early(self, images: Images) -> None:  # noqa: B027
         """Preprocess images that are about to be asked for. It is called from another thread."""
 

@@ -10,6 +10,7 @@ import hashlib
 import json
 import os
 import sqlite3
+import threading
 import time
 import zlib
 from collections import OrderedDict
@@ -73,6 +74,8 @@ class Cache:
         self._memory: OrderedDict[str, Array] = OrderedDict()
         self._memory_size = 0
         self._read: set[str] = set()
+        #: `has` is also called from the thread that reads ahead.
+        self._lock = threading.Lock()
 
     def has(self, key: str) -> bool:
         query = "SELECT 1 FROM arrays WHERE key = ?"
@@ -180,6 +183,10 @@ class Cache:
 
     def _on_disk(self, action: Callable[[sqlite3.Connection], T]) -> T | None:
         """The action's result, or None where the disk fails it."""
+        with self._lock:
+            return self._try_on_disk(action)
+
+    def _try_on_disk(self, action: Callable[[sqlite3.Connection], T]) -> T | None:
         if self.file is None or (self._db is None and not self._writable):
             return None
         try:
@@ -197,7 +204,7 @@ class Cache:
                 self.trouble = "The embedding cache was damaged, and has been rebuilt."
                 with suppress(ProbeError):
                     self.clear()
-                return self._on_disk(action)
+                return self._try_on_disk(action)
             self._writable = False
             self.trouble = (
                 f"The embedding cache cannot be written ({one_line(error)}), so new vectors last for this run "

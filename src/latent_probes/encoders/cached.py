@@ -89,6 +89,9 @@ class CachedEncoder(Encoder):
         description = self.engine.describe()
         return replace(description, notes=description.notes + self._notes)
 
+    def uncached(self, images: Images) -> Images:
+        return self.engine.uncached(images)
+
     def prepare_early(self, images: Images) -> None:
         self.engine.prepare_early(images)
 

@@ -201,6 +201,10 @@ class Engine:
 
         return self.store.array(digest(self.key, *parts), fresh)
 
+    def uncached(self, images: Images) -> Images:
+        cached = (self.inputs.holds(p) or self.store.has(self._entry(p, "vector")) for p in map(digest_of, images))
+        return [image for image, is_cached in zip(images, cached, strict=True) if not is_cached]
+
     def prepare_early(self, images: Images) -> None:
         """This runs in another thread, so it leaves the cache alone and loads no model."""
         if backend := self._backend:

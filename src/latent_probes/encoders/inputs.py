@@ -23,6 +23,9 @@ class Inputs:
         self._kept: dict[str, Any] = {}
         self._early: dict[str, Any] = {}
 
+    def holds(self, digest: str) -> bool:
+        return digest in self._kept
+
     def take(self, prepare: Prepare, images: Mapping[str, Image.Image]) -> list[Any]:
         found = {digest: self._kept.get(digest, self._early.pop(digest, None)) for digest in images}
         if missing := [digest for digest, one in found.items() if one is None]:

@@ -8,6 +8,7 @@ from PIL import Image
 from latent_probes.encoders.base import Description, Encoder, Images, checked
 from latent_probes.numerics.distances import Array, unit
 from latent_probes.stimuli.scenes import SIDE
+from latent_probes.stimuli.stills import Still, control_pixels
 
 GRID = 16
 
@@ -24,8 +25,11 @@ class Pixels(Encoder):
     fingerprint = "pixels-1"
 
     def embed(self, images: Images) -> Array:
-        small = np.stack([np.asarray(image.resize((32, 32), Image.Resampling.BOX)) for image in checked(images)])
-        return unit(small.reshape(len(small), -1) - 127.5).astype(np.float32)
+        small = np.stack([np.frombuffer(control_pixels(image), np.uint8) for image in checked(images)])
+        return unit(small - 127.5).astype(np.float32)
+
+    def uncached(self, images: Images) -> Images:
+        return [image for image in images if not (isinstance(image, Still) and image.control)]
 
     def patches(self, images: Images) -> Array:
         return pixel_patches(images).astype(np.float32) / 255

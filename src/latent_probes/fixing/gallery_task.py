@@ -145,7 +145,12 @@ class GalleryTask(FixTask):
             ids[entry.group].add(mark(entry.photo, gallery.digests))
             labels[entry.group] = min(entry.label, labels.get(entry.group, entry.label))
         order = sorted(ids, key=lambda group: (labels[group], group in asking, rank(gallery.seed, min(ids[group]))))
-        return {group: Item(frozenset(ids[group]), frozenset(ids[group] & trained)) for group in order}
+
+        def with_copies(marks: set[str]) -> frozenset[str]:
+            """A twin or a small trial may have taken another copy of a photo than the gallery kept."""
+            return frozenset(marks).union(*(gallery.copies.get(one, ()) for one in marks))
+
+        return {group: Item(with_copies(ids[group]), with_copies(ids[group] & trained)) for group in order}
 
     def _by_class(self, gallery: Gallery) -> list[Split]:
         """Each split needs two classes to choose between, and leaves at least two to train on."""

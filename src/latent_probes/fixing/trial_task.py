@@ -20,8 +20,8 @@ from latent_probes.options.settings import Settings
 from latent_probes.probe import FromFiles, Probe
 from latent_probes.results.readings import Weighted
 from latent_probes.runner.trial_runs import photos_of
-from latent_probes.stimuli.images import pixel_digest
 from latent_probes.stimuli.rosters import MARK_LENGTH
+from latent_probes.stimuli.stills import digest_of
 from latent_probes.stimuli.subjects import Derived
 from latent_probes.stimuli.trials import Trial
 
@@ -104,7 +104,7 @@ class TrialTask(FixTask):
                 images = [stimulus.draw() for stimulus in trial.stimuli]
                 self._encoder.prefetch(images, patches=self.probe.measure.needs_patches)
                 require_finite(self._encoder.spec, vectors := self._encoder.embed(images))
-                marks = [pixel_digest(image)[:MARK_LENGTH] for image in images]
+                marks = [digest_of(image)[:MARK_LENGTH] for image in images]
                 photos = frozenset(photos_of(trial, marks)[0])
                 sources = first.sources if isinstance(first := trial.stimuli[0], Derived) else ()
                 groups = {f"group {source.entry.group}" for source in sources}

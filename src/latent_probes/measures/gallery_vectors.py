@@ -1,25 +1,25 @@
-"""A gallery's vectors. Each photo is decoded once for each encoder, and only a few are held at a time."""
+"""A gallery's vectors. Only the photos that an encoder has not cached are decoded, a few batches at a time."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 from PIL import Image
 
 from latent_probes.common.progress import ahead, chunks, progress_bar
 from latent_probes.encoders.base import Encoder, require_distinct, require_finite, require_width
+from latent_probes.encoders.cache import digest
 from latent_probes.encoders.compression import CompressedEncoder
 from latent_probes.encoders.pixels import Pixels
-from latent_probes.encoders.views import BlockView
+from latent_probes.encoders.views import BlockView, View
 from latent_probes.numerics.distances import Array, unit
 from latent_probes.stimuli.albums import Entry
 from latent_probes.stimuli.changes import Change
 from latent_probes.stimuli.galleries import Gallery
 from latent_probes.stimuli.images import as_viewed
-from latent_probes.stimuli.stills import Stills
+from latent_probes.stimuli.stills import Draw, draw_together
 
 #: The pixel control's vectors take 12 kB each, so a larger gallery goes without it.
 MOST_FOR_PIXELS = 20_000
@@ -61,7 +61,11 @@ class _Filling:
         return Vectors(self._arrays["photos"], queries)
 
 
-def _embed(encoders: list[Encoder], gallery: Gallery, changes: list[Change], stills: Stills) -> list[Vectors]:
+def _underlying(encoder: Encoder) -> Encoder:
+    return _underlying(encoder.base) if isinstance(encoder, View) else encoder
+
+
+def _embed(encoders: list[Encoder], gallery: Gallery, changes: list[Change]) -> list[Vectors]:
     fillings, model = [_Filling(encoder, gallery) for encoder in encoders], encoders[0]
     entries = list({entry.photo: entry for entry in gallery.queries + gallery.photos}.values())
     asking = {entry.photo for entry in gallery.queries}
@@ -71,19 +75,22 @@ def _embed(encoders: list[Encoder], gallery: Gallery, changes: list[Change], sti
         steps += [(some, None), *((queries, change) for change in changes if queries)]
     clean: dict[Entry, Image.Image] = {}
 
-    def changed(entry: Entry, image: Image.Image, change: Change) -> Image.Image:
-        return as_viewed(change.apply(image, gallery.particulars(entry)))
+    def changed(entry: Entry, change: Change) -> tuple[str, Draw]:
+        image, particulars = clean[entry], gallery.particulars(entry)
+        key = digest(gallery.digests.of(entry.photo), change.name, change.level, particulars.seed, particulars.word)
+        return key, lambda: as_viewed(change.apply(image, particulars))
 
     def made(step: tuple[list[Entry], Change | None]) -> list[Image.Image]:
         some, change = step
         if change:
-            images = [stills.get((e.photo, change), partial(changed, e, clean[e], change)) for e in some]
+            images: list[Image.Image] = [*gallery.digests.derived([changed(entry, change) for entry in some])]
         else:
-            images = [stills.get(entry.photo, entry.photo.draw) for entry in some]
+            images = [gallery.digests.image(entry.photo) for entry in some]
             clean.clear()
             clean.update(zip(some, images, strict=True))
-        if model.fills_batches:
-            model.prepare_early(images)
+        draw_together(needed := _underlying(model).uncached(images))
+        if model.fills_batches and needed:
+            model.prepare_early(needed)
         return images
 
     with progress_bar(f"{model.spec[-24:]} your photos", sum(len(some) for some, _ in steps)) as progress:
@@ -97,8 +104,8 @@ def _embed(encoders: list[Encoder], gallery: Gallery, changes: list[Change], sti
 class GalleryVectors:
     """What a run has embedded, so that the probes on one gallery share a single pass over it."""
 
-    def __init__(self, stills: Stills | None = None, pixels: dict[Gallery, Vectors] | None = None) -> None:
-        self._stills, self._pixels = stills or Stills(), {} if pixels is None else pixels
+    def __init__(self, pixels: dict[Gallery, Vectors] | None = None) -> None:
+        self._pixels = {} if pixels is None else pixels
         self._changes: dict[Gallery, list[Change]] = defaultdict(list)
         self._recent: dict[Gallery, list[tuple[Encoder, Vectors]]] = defaultdict(list)
 
@@ -117,7 +124,7 @@ class GalleryVectors:
         if vectors is None:
             wants_control = gallery not in self._pixels and len(gallery.photos) <= MOST_FOR_PIXELS
             encoders = [encoder, Pixels()] if wants_control else [encoder]
-            vectors, *control = _embed(encoders, gallery, self._changes[gallery], self._stills)
+            vectors, *control = _embed(encoders, gallery, self._changes[gallery])
             if not isinstance(encoder, BlockView | CompressedEncoder):  # these may lose everything in a sound model
                 require_distinct(encoder.spec, vectors.photos)
             if control:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from latent_probes.common.limits import MOST_SEARCH_IMAGES, MOST_TRIALS
+from latent_probes.common.photo_rules import NO_LABEL_WORDS
 from latent_probes.options.forms import Option, fraction, keyed, one_of, path, size, switch, whole
 
 #: With --probe-trials auto, where each probe starts.
@@ -45,6 +46,10 @@ def _column(text: str) -> tuple[str, str]:
     if not heading:
         raise ValueError(f"takes ROLE=HEADING, such as label=class_id, not {text!r}.")
     return one_of("path", "label", "group", "split")(role), heading
+
+
+def _kept_label(text: str) -> str:
+    return one_of(*NO_LABEL_WORDS)(text.strip().lower())
 
 
 def _requirement(text: str) -> tuple[str, float | None]:
@@ -109,8 +114,15 @@ class RunOptions:
     by: Annotated[list[str], Option(
         "COLUMN", "Recall for each value of [a column](search.md#sites-scanners-and-subgroups), and "
         "`confounder.COLUMN`", str.strip, many="replacing")]
-    gallery: Annotated[int, Option(
-        "N", "The most photos or pairs that are searched", whole(2, 1_000_000), 1000, "The baseline's, else 1,000")]
+    keep_label: Annotated[list[str], Option(
+        "LABEL", "Read `-1`, `None` or `unknown` as a class, and not as [no label](own-data.md#values)",
+        _kept_label, otherwise="The baseline's", many="commas")]
+    copies: Annotated[str, Option(
+        "WHICH", "Which [copies](own-data.md#copies) count as one photo: `near`, or only `exact` ones",
+        one_of("near", "exact"), "near", "The baseline's, else `near`")]
+    gallery: Annotated[int | None, Option(
+        "N", "Search [a sample](search.md#a-sample-of-the-gallery) of this many photos or pairs",
+        whole(2, 1_000_000), None, "The baseline's, else all")]
     prompt: Annotated[str, Option(
         "TEXT", "The caption of `photos.zero_shot`, with `{}` for the label", _prompt, "a photo of a {}.")]
     twins: Annotated[bool, Option(
@@ -159,6 +171,7 @@ OPTIONS: dict[str, Option] = {
 FIX_OPTIONS = (
     *("readout", "trust_remote_code", "device", "dtype", "batch_size", "cache", "cache_limit", "seed", "trials"),
     *("photos", "changes", "by", "gallery", "prompt", "pairs", "photo_trials", "column", "image_root", "classes"),
+    *("keep_label", "copies"),
 )
 
 #: The markers that exist before anything is collected. A probe needs no entry: the word before its dot selects it.

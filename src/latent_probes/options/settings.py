@@ -7,6 +7,7 @@ from pathlib import Path
 from pydantic import BaseModel, InstanceOf
 
 from latent_probes.common.limits import GATE_TRIALS
+from latent_probes.common.photo_rules import RULES_OF_0_3, PhotoRules
 from latent_probes.encoders.cache import DEFAULT_LIMIT, Cache, default_folder
 from latent_probes.errors import ProbeError, did_you_mean, listed
 from latent_probes.gate.policy import Policy
@@ -52,10 +53,11 @@ class Settings(RunOptions, BaseModel):
     photos: Path | InstanceOf[Records] | None
     changes: list[Change]
     pairs: dict[str, Path]
+    photo_rules: PhotoRules
     baseline: Results | None
     baseline_file: Path | None
     policy: Policy
-    #: The options that a flag gave, and those of `trials` and `photo_trials` that were given as a number.
+    #: The options that a flag gave, and those of `trials`, `photo_trials` and `gallery` that were given as a number.
     flagged: list[str]
     counted: list[str]
 
@@ -120,6 +122,15 @@ def _layers(asked: list[int | str]) -> list[int | str] | None:
     return [] if "all" in asked else sorted(set(asked)) or None
 
 
+def _recorded_rules(baseline: Results | None) -> PhotoRules:
+    """Those of its searches, or else of its other probes on photos. Before release 0.3, no photos were listed."""
+    if not (on_photos := [result for result in baseline.results if result.on_photos] if baseline else []):
+        return PhotoRules()
+    first = min(on_photos, key=lambda result: result.gallery is None)
+    stored = baseline.photo_sets.get(first.photo_set or "") if baseline else None
+    return stored.photo_rules if stored else RULES_OF_0_3
+
+
 def _as_in(baseline: Results) -> dict[str, object]:
     """What a gated run takes from its baseline, unless it is told otherwise."""
     run = baseline.run
@@ -144,6 +155,8 @@ def settings_from(given: RawOptions, columns: list[Column] | None = None, baseli
         earlier = _as_in(baseline)
     elif save_to or _compares_columns(columns, policy):
         earlier |= {"trials": None if "max_trials" in given.flags else GATE_TRIALS, "photo_trials": GATE_TRIALS}
+    rules = _recorded_rules(baseline)
+    earlier["copies"] = rules.copies
     values = {name: given.value(name, earlier.get(name)) for name in RunOptions.__annotations__}
     values |= {
         "columns": columns,
@@ -154,11 +167,14 @@ def settings_from(given: RawOptions, columns: list[Column] | None = None, baseli
         "changes": parse_changes(values["changes"]),
         "by": list({heading_key(column): column for column in values["by"]}.values()),
         "pairs": _pairs(given),
+        "photo_rules": PhotoRules(
+            values["copies"], tuple(sorted({*values["keep_label"], *rules.kept_labels})), rules.version
+        ),
         "baseline": baseline,
         "baseline_file": baseline_file,
         "policy": policy,
         "flagged": [name for name in OPTIONS if name in given.flags],
-        "counted": [name for name in ("trials", "photo_trials") if given.value(name, "auto") != "auto"],
+        "counted": [name for name in ("trials", "photo_trials", "gallery") if given.value(name, "auto") != "auto"],
     }
     _check_together(settings := Settings(**values))
     if saved:

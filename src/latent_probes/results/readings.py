@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, SerializerFunctionWrapHandler, model_serializer
 
 from latent_probes.common.limits import MOST_TRIALS
+from latent_probes.common.photo_rules import RULES_OF_0_3, PhotoRules
 
 Share: TypeAlias = Annotated[float, Field(ge=0, le=1)]
 #: A value, and the weight that it has in its figure.
@@ -66,6 +67,14 @@ class Reading(Record):
     loss: Loss | None = None
 
 
+class StoredRules(Record):
+    """The fields of `PhotoRules`."""
+
+    copies: Literal["near", "exact"]
+    kept_labels: list[str]
+    version: int
+
+
 class PhotoSet(Record):
     """The user's photos that a cell ran on, by the digests of their pixels, so that a later run can find them."""
 
@@ -80,6 +89,15 @@ class PhotoSet(Record):
     places: dict[str, str] = {}
     #: The classes whose photos were all lost since an earlier baseline.
     lost_labels: list[str] = []
+    #: The numbers of the groups that copies made of several.
+    joined: list[int] = []
+    #: None in the files of release 0.3.
+    rules: StoredRules | None = None
+
+    @property
+    def photo_rules(self) -> PhotoRules:
+        rules = self.rules
+        return PhotoRules(rules.copies, tuple(rules.kept_labels), rules.version) if rules else RULES_OF_0_3
 
 
 class StoredRanking(Record):

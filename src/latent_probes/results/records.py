@@ -105,10 +105,15 @@ class WorstSlice(Record):
 
 
 class GalleryInfo(Record):
-    #: `--probe-gallery`, and the photos and queries that there were.
-    limit: int = Field(ge=2)
+    #: `--probe-gallery`, if it was set, and the photos and queries that there were.
+    limit: int | None = Field(ge=2)
     photos: int
     queries: int
+    #: For a sample, the number of photos that it was drawn from.
+    sampled_from: int | None = None
+    #: The copies that were found, and how many of them are the gallery's copies of queries.
+    copies: int = 0
+    leaked: int = 0
     #: The share of queries whose nearest photo is another query, and the share that are that one's nearest too.
     overlap: Share = 0.0
     mutual: Share = 0.0

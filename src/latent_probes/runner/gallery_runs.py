@@ -47,17 +47,33 @@ def _require_whole(probe: Probe, answers: Answers, gallery: Gallery) -> None:
             )
 
 
+def _described(recorded: Gallery, today: Gallery, old: ProbeResult) -> Gallery:
+    """A baseline's gallery, with what is known of its sample and of the copies among today's photos."""
+    assert old.gallery is not None
+    sampled_from = old.gallery.sampled_from
+    if recorded.roster.rules.version == 1 and old.gallery.limit == old.gallery.photos:  # it was not stored
+        sampled_from = sampled_from or today.sampled_from
+    if recorded.roster.rules != today.roster.rules:
+        return replace(recorded, sampled_from=sampled_from)
+    return replace(recorded, notes=today.notes, sampled_from=sampled_from, copies=today.copies, leaked=today.leaked)
+
+
 class GalleryRuns:
     """`old` is the result that a cell will be compared with."""
 
     def __init__(self, settings: Settings, lineup: LineUp, kept: Kept | None) -> None:
         self._settings, self._lineup = settings, lineup
-        self._vectors = GalleryVectors(kept.stills, kept.pixel_vectors) if kept else GalleryVectors()
+        self._vectors = GalleryVectors(kept.pixel_vectors) if kept else GalleryVectors()
         self._recorded: dict[tuple[Gallery, str | None], Gallery] = {}
 
     @cached_property
     def _photos(self) -> OwnPhotos:
         return OwnPhotos.of(self._settings)
+
+    def _asks_as(self, old: ProbeResult) -> bool:
+        """Whether the run leaves the gallery's size to that result, or gives the same."""
+        settings = self._settings
+        return old.gallery is not None and ("gallery" not in settings.counted or old.gallery.limit == settings.gallery)
 
     def _galleries(self, probe: Probe, old: ProbeResult | None) -> tuple[Gallery, Gallery, LostPhotos | None]:
         """The gallery that the photos now give; the one to search, which is what remains of the baseline's if that
@@ -65,11 +81,11 @@ class GalleryRuns:
         assert isinstance(probe.trial, FromGallery)
         today = probe.trial.read() if probe.trial.read else self._photos.labelled_gallery()
         roster = recorded_roster(old, self._settings.baseline)
-        if not (old and old.gallery and roster) or old.gallery.limit != self._settings.gallery:
+        if not (old and roster) or not self._asks_as(old):
             return today, today, None
         if (key := (today, old.photo_set)) not in self._recorded:
             remaining = today if roster == today.roster else today.again(roster)
-            self._recorded[key] = today if remaining.roster == today.roster else remaining
+            self._recorded[key] = today if remaining.roster == today.roster else _described(remaining, today, old)
         lost = lost_from_gallery(roster, self._recorded[key].roster)
         if lost and not old.rankings:
             lost.obstacle = NO_RANKINGS
@@ -95,7 +111,8 @@ class GalleryRuns:
         if answers.sliced_by is None:
             answers = replace(answers, sliced_by=list(gallery.queries[0].values))
         contests = answers.contests or searcher.contests()
-        sheet = gallery_sheet(answers, contests, gallery, measure, self._settings.gallery, evidence)
+        limit = old.gallery.limit if old and old.gallery and gallery is not today else self._settings.gallery
+        sheet = gallery_sheet(answers, contests, gallery, measure, limit, evidence)
         sheet.particulars["new_photos"] = max(0, today.roster.total - gallery.roster.total)
         sheet.particulars["lost_photos"] = lost
         rankings = contests.rankings or searcher.contests().rankings

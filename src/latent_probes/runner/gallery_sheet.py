@@ -191,7 +191,12 @@ def rescored_baseline(
 
 
 def gallery_sheet(
-    answers: Answers, contests: Contests, gallery: Gallery, measure: GalleryMeasure, limit: int, evidence: Evidence
+    answers: Answers,
+    contests: Contests,
+    gallery: Gallery,
+    measure: GalleryMeasure,
+    limit: int | None,
+    evidence: Evidence,
 ) -> Sheet:
     units, columns, first = contests.units, answers.sliced_by or (), answers.figures[0]
     score, rate = _reading(first, units)
@@ -211,12 +216,19 @@ def gallery_sheet(
         labelled=gallery.labelled,
         photos=len(gallery.photos),
         queries=len(gallery.queries),
+        sampled_from=gallery.sampled_from,
+        copies=sum(map(len, gallery.copies.values())),
+        leaked=gallery.leaked,
         overlap=round(units.overlap, 4),
         mutual=round(units.mutual, 4),
         indexed_by=answers.indexed_by,
         plain=answers.plain,
     )
-    is_cut_short = limit < MOST_QUERIES and limit == len(gallery.roster.queries) < gallery.roster.total
+    is_cut_short = (
+        limit is not None
+        and limit < MOST_QUERIES
+        and (gallery.sampled_from is not None or limit == len(gallery.roster.queries) < gallery.roster.total)
+    )
     return Sheet(
         figures=[score, *(_reading(figure, units)[0] for figure in answers.figures[1:])],
         trials=[marking.whole_trial(index, *group) for index, group in enumerate(groups)],

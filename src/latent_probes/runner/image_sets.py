@@ -15,7 +15,7 @@ from latent_probes.numerics.agreement import Embedded
 from latent_probes.numerics.distances import Array, unit
 from latent_probes.results.records import ImageKind
 from latent_probes.stimuli.galleries import Gallery
-from latent_probes.stimuli.images import pixel_digest
+from latent_probes.stimuli.stills import digest_of
 from latent_probes.stimuli.trials import Trial
 
 
@@ -48,7 +48,7 @@ def of_trials(probe: str, trials: Iterable[Trial]) -> ImageSet:
     def embed(encoder: Encoder) -> Embedded:
         rows: dict[str, Array] = {}
         for some in chunks(stimuli, 32):
-            images = {pixel_digest(image): image for image in (stimulus.draw() for stimulus in some)}
+            images = {digest_of(image): image for image in (stimulus.draw() for stimulus in some)}
             rows.update(zip(images, unit(encoder.embed(list(images.values()))), strict=True))
         places = np.arange(len(rows))
         return Embedded(np.array(list(rows.values()), np.float32), places, places)

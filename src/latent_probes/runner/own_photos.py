@@ -2,28 +2,43 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import ClassVar
 from weakref import WeakValueDictionary
 
+from latent_probes.common.photo_rules import PhotoRules
 from latent_probes.errors import DataError, NotApplicableError
 from latent_probes.options.settings import Settings
-from latent_probes.stimuli.albums import Album, Layout, PhotoSource, fetch_ahead, read_album
+from latent_probes.stimuli.albums import Album, Layout, PhotoSource, read_album
+from latent_probes.stimuli.digests import Digests
 from latent_probes.stimuli.episodes import Episodes, cut_episodes, episodes_again
-from latent_probes.stimuli.galleries import Gallery, photo_gallery
+from latent_probes.stimuli.galleries import Gallery, photo_gallery, photo_gallery_again
 from latent_probes.stimuli.rosters import Roster
 from latent_probes.stimuli.splits import search_sides
 from latent_probes.stimuli.trials import Episode, Trial
+
+#: A run that embeds more images than this says so first.
+_LONG_RUN = 500
+
+
+def _read(source: PhotoSource, settings: Settings, digests: Digests, rules: PhotoRules) -> Album:
+    layout = Layout(settings.column, settings.image_root, settings.classes, rules)
+    return read_album(source, settings.by, layout, digests)
+
+
+def _recorded_gallery(read: Callable[[PhotoRules], Album], seed: int, roster: Roster) -> Gallery:
+    return photo_gallery_again(read(roster.rules), seed, roster)
 
 
 class OwnPhotos:
     _of_runs: ClassVar[WeakValueDictionary[int, OwnPhotos]] = WeakValueDictionary()
 
     def __init__(self, source: PhotoSource, settings: Settings) -> None:
-        self._source, self._settings = source, settings
+        self._settings = settings
+        self._read = cache(partial(_read, source, settings, Digests(settings.cache.open())))
         self._cut: dict[tuple[int, int], Episodes] = {}
 
     @classmethod
@@ -42,23 +57,32 @@ class OwnPhotos:
         finally:
             del self._of_runs[id(settings)]
 
-    @cached_property
+    def album(self, rules: PhotoRules | None = None) -> Album:
+        """Under the run's rules, or under those of one of the baseline's results, which may be older."""
+        return self._read(rules or self._settings.photo_rules)
+
+    @property
     def _album(self) -> Album:
-        settings = self._settings
-        return read_album(self._source, settings.by, Layout(settings.column, settings.image_root, settings.classes))
+        return self.album()
 
     @cached_property
     def _gallery(self) -> Gallery:
-        fetch_ahead(
-            self._album, sample := partial(photo_gallery, size=self._settings.gallery, seed=self._settings.seed)
-        )
-        return sample(self._album)
+        seed = self._settings.seed
+        gallery = photo_gallery(self._album, size=self._settings.gallery, seed=seed)
+        return replace(gallery, again=partial(_recorded_gallery, self._read, seed))
 
     def what_was_read(self) -> list[str]:
         """Nothing, if no probe has asked for the photos."""
-        if "_gallery" in vars(self):
-            return self._gallery.notes
-        return self._album.notes if "_album" in vars(self) else []
+        if "_gallery" not in vars(self):
+            return self._album.notes if self._read.cache_info().currsize else []
+        gallery = self._gallery
+        photos = len({entry.photo for entry in gallery.photos + gallery.queries})
+        changed = len(gallery.queries) * len(self._settings.changes)
+        work = (
+            f"Each encoder will embed {photos:,} photos{f' and {changed:,} changed queries' if changed else ''}, "
+            "less those in the cache. Cached vectors outlast Ctrl-C. For a quicker look, give --probe-gallery N."
+        )
+        return gallery.notes + [work] * (photos + changed > _LONG_RUN)
 
     def _require_labels(self) -> None:
         if self._album.labelled:
@@ -70,9 +94,6 @@ class OwnPhotos:
             "Or give --probe-changes all, which asks whether a changed photo finds its original."
         )
         raise DataError(" ".join([f"{self._album.name} has no classes.", *self._album.notes[1:], remedy]))
-
-    def album(self) -> Album:
-        return self._album
 
     def gallery(self) -> Gallery:
         return self._gallery
@@ -102,15 +123,14 @@ class OwnPhotos:
     def _episodes(self, seed: int, count: int) -> Episodes:
         self._require_labels()
         if (seed, count) not in self._cut:
-            fetch_ahead(self._for_episodes, cut := partial(cut_episodes, count=count, seed=seed))
-            self._cut[seed, count] = cut(self._for_episodes)
+            self._cut[seed, count] = cut_episodes(self._for_episodes, count=count, seed=seed)
         return self._cut[seed, count]
 
     def episodes(self, *, seed: int, count: int) -> list[Episode]:
         return self._episodes(seed, count).trials
 
     def episodes_again(self, roster: Roster, seed: int) -> tuple[list[Episode | None], set[str]]:
-        return episodes_again(self._album, roster, seed)
+        return episodes_again(self.album(roster.rules), roster, seed)
 
     def count(self) -> int:
         return len({entry.key for entry in self._album.entries})

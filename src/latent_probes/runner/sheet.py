@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from statistics import fmean
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -66,16 +67,21 @@ def _by_class(trials: Sequence[TrialValues], mutual: float) -> dict[str, ClassRa
     return {label: class_rate(pooled(parts[label], mutual)) for label in sorted(parts)}
 
 
+#: The evaluations of a training run share one record of a large gallery, so that memory does not grow with them.
+_PHOTO_SETS: WeakValueDictionary[str, PhotoSet] = WeakValueDictionary()
+
+
 def _photo_set(roster: Roster, found: Findings) -> str:
-    fields = dict(vars(roster))
+    fields = vars(roster) | {"rules": asdict(roster.rules)}
     key = digest({name: value for name, value in fields.items() if name != "places"})[:16]
-    found.photo_sets[key] = PhotoSet.model_validate(fields)
+    found.photo_sets[key] = _PHOTO_SETS.setdefault(digest(key, roster.places), PhotoSet.model_validate(fields))
     return key
 
 
 def recorded_roster(old: ProbeResult | None, baseline: Findings | None) -> Roster | None:
-    stored = baseline.photo_sets.get(old.photo_set or "") if old and baseline else None
-    return Roster(**{name: getattr(stored, name) for name in PhotoSet.model_fields}) if stored else None
+    if not (stored := baseline.photo_sets.get(old.photo_set or "") if old and baseline else None):
+        return None
+    return Roster(**{name: getattr(stored, name) for name in PhotoSet.model_fields} | {"rules": stored.photo_rules})
 
 
 def verdict_of(score: Reading) -> stats.Verdict:

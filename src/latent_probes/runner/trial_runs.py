@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
+from latent_probes.common.photo_rules import PhotoRules
 from latent_probes.common.progress import progress_bar
 from latent_probes.encoders.base import Encoder
 from latent_probes.encoders.cache import digest
@@ -149,14 +150,14 @@ def _other_figures(probe: Probe, answered: list[_Answered]) -> list[Reading]:
     ]
 
 
-def _roster(answered: list[_Answered], total: int) -> Roster:
+def _roster(answered: list[_Answered], total: int, rules: PhotoRules) -> Roster:
     """A trial that was left out stands as an empty one, so that the others keep their indices."""
     trials: list[list[str]] = [[] for _ in range(answered[-1].values.index + 1)]
     labels: dict[str, str] = {}
     for one in answered:
         trials[one.values.index] = marks = [photo[:MARK_LENGTH] for photo in one.photos]
         labels |= dict(zip(marks, one.labels, strict=False))
-    return Roster(total, dict(sorted(labels.items())), trials=trials)
+    return Roster(total, dict(sorted(labels.items())), trials=trials, rules=rules)
 
 
 class TrialRuns:
@@ -212,7 +213,8 @@ class TrialRuns:
         if isinstance(probe.trial, FromFiles):
             found.data_notes += probe.trial.notes(seed=seed, count=stopping.least) if probe.trial.notes else []
             total = probe.trial.total()
-            roster = _roster(answered, recorded.total if recorded else total)
+            rules = recorded.rules if recorded else self._settings.photo_rules
+            roster = _roster(answered, recorded.total if recorded else total, rules)
             particulars["new_photos"] = max(0, total - roster.total)
             particulars["lost_photos"] = lost
             particulars["gallery_photos"] = probe.trial.in_gallery([one.trial for one in answered])

@@ -22,7 +22,7 @@ def twin_probe(drawing: Probe, photos: OwnPhotos) -> Probe:
         return [trial(pair, seed, index) for index, pair in enumerate(couples(photos.album(), count=count, seed=seed))]
 
     def again(roster: Roster, seed: int) -> tuple[list[Trial | None], set[str]]:
-        pairs, lost = couples_again(photos.album(), roster, seed)
+        pairs, lost = couples_again(photos.album(roster.rules), roster, seed)
         return [trial(pair, seed, index) if pair else None for index, pair in enumerate(pairs)], lost
 
     return Probe(

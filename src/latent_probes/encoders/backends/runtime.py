@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from itertools import groupby
@@ -15,6 +14,7 @@ import numpy as np
 import torch
 from PIL import Image
 
+from latent_probes.common.parallel import parallel_map
 from latent_probes.encoders.backends.precision import infer
 from latent_probes.encoders.base import Description, Images
 from latent_probes.encoders.engine import BLOCK, Options, Outputs
@@ -150,8 +150,7 @@ class TorchBackend(ABC):
     def prepare(self, images: Images) -> Sequence[Tensors]:
         if self.device.type == "cpu":  # its cores are busy with the model
             return [self.preprocess(image) for image in images]
-        with ThreadPoolExecutor(min(torch.get_num_threads(), 8)) as pool:
-            return list(pool.map(self.preprocess, images))
+        return parallel_map(self.preprocess, images)
 
     def forward(self, prepared: Sequence[Tensors], patches: bool, blocks: Collection[int]) -> Outputs:
         """Only images of one shape share a batch: padding would make a vector depend on its neighbours."""
