@@ -1,4 +1,4 @@
-"""A default run on a Parquet file of 100,000 images, beside one of 10,000."""
+"""A sample of 1,000 from a Parquet file of 100,000 images, beside one of 10,000."""
 
 import io
 import json
@@ -51,7 +51,9 @@ if __name__ == "__main__":
 
     decoded, real = set(), Image.open
     Image.open = lambda file: decoded.add(hash(file.getvalue())) or real(file)
-    results = evaluate("pixels", probes=["photos.retrieval", "photos.by_class"], photos=sys.argv[1], cache=False)
+    results = evaluate(
+        "pixels", probes=["photos.retrieval", "photos.by_class"], photos=sys.argv[1], gallery=1000, cache=False
+    )
     (peak,) = (line.split()[1] for line in Path("/proc/self/status").read_text().splitlines() if "VmHWM" in line)
     recall = results.get("photos.retrieval").score
     print(json.dumps({"mb": int(peak) * 1024 / 1e6, "decoded": len(decoded), "recall": recall}))

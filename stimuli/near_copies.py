@@ -62,7 +62,7 @@ def _candidates(summaries: list[ImageSummary]) -> Iterator[tuple[int, list[int]]
         return
     # A copy is far nearer than any other photo, so an approximate search finds it, and is quick among lookalikes too.
     points = np.vstack(features)
-    _, nearest = KDTree(points).query(points, _CANDIDATES, eps=2, distance_upper_bound=_RADIUS)
+    _, nearest = KDTree(points).query(points, _CANDIDATES, eps=6, distance_upper_bound=_RADIUS)
     for row in np.flatnonzero(nearest.min(axis=1) < np.arange(len(points))):
         yield indices[row], [indices[other] for other in nearest[row] if other < row]
 
