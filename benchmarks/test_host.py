@@ -78,7 +78,7 @@ def test_a_first_run(benchmark, figure):
 
 def test_a_later_evaluation(benchmark, figure, tmp_path):
     images = seen_by(lambda processor: evaluate(Stub(), processor, trials=48, search=0))
-    monitor, model, steps = ProbeMonitor(transform, report=tmp_path), Stub(), iter(range(1, 10))
+    monitor, model, steps = ProbeMonitor(transform, report=tmp_path, trials=48), Stub(), iter(range(1, 10))
     first, figures = monitor.start(model), []
 
     def later():

@@ -140,11 +140,9 @@ def photo_gallery(album: Album, *, size: int | None = None, seed: int) -> Galler
             notes.append("The sample thins the classes, which takes away matches and lowers recall.")
     notes += [f"{len(copies):,} copies of other photos were found, and count once."] if copies else []
 
-    # Where every query is in the gallery as it is, they were drawn from it, and are each other's answers.
-    exact = sum(digests.of(copy.photo) == digests.of(query.photo) for copy, query in leaks)
-    left_out = {copy for copy, _ in leaks} if exact < len(asked) and album.rules.version > 1 else set()
+    left_out = _leaks_to_leave_out(leaks, asked.entries(), photos, digests) if album.rules.version > 1 else set()
     photos = [entry for entry in photos if entry not in left_out]
-    notes += _leak_notes(leaks, bool(left_out)) + two_labels_notes(copies + leaks)
+    notes += _leak_notes(leaks, len(left_out)) + two_labels_notes(copies + leaks)
 
     candidates = asked.entries() or [entry for entry in photos if not classes or entry.label in classes]
     if not asking and len(candidates) > most and album.rules.version > 1:  # so that no file's name decides
@@ -160,11 +158,26 @@ def photo_gallery(album: Album, *, size: int | None = None, seed: int) -> Galler
     return _answerable(replace(gallery, sampled_from=sampled_from, copies=dict(copies_of), leaked=len(leaks)))
 
 
-def _leak_notes(leaks: list[tuple[Entry, Entry]], are_left_out: bool) -> list[str]:
+def _leaks_to_leave_out(
+    leaks: list[tuple[Entry, Entry]], queries: list[Entry], photos: list[Entry], digests: Digests
+) -> set[Entry]:
+    """Without the gallery's copies of queries, the figure is that of a clean data set.
+
+    Where every query is there as it is, they were drawn from the gallery, and are each other's answers. Nor is a class
+    left without a photo, which would take all its queries away.
+    """
+    if not leaks or {digests.of(query.photo) for query in queries} <= {digests.of(entry.photo) for entry in photos}:
+        return set()
+    copies = {copy for copy, _ in leaks}
+    with_other_photos = {entry.label for entry in photos if entry not in copies}
+    return {copy for copy in copies if copy.label in with_other_photos}
+
+
+def _leak_notes(leaks: list[tuple[Entry, Entry]], left_out: int) -> list[str]:
     if not leaks:
         return []
     asking, searched = (listed(sorted({pair[side].split for pair in leaks})) for side in (1, 0))
-    outcome = "Those are left out of the gallery." if are_left_out else "No query may find its own copy."
+    outcome = f"No query may find its own copy, and {left_out:,} of them are left out of the gallery."
     trained = " A model that was trained on them has seen these queries." * ("train" in map(kind_of, searched.split()))
     examples = listed(f"{query.row} and {copy.row}" for copy, query in leaks)
     return [f"{len(leaks):,} photo(s) of {asking} are copies of photos of {searched}: {examples}. {outcome}{trained}"]

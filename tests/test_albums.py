@@ -73,10 +73,7 @@ def test_a_query_that_is_also_in_the_gallery_never_finds_itself(tmp_path):
     ]
     (tmp_path / "photos.csv").write_text("path,label,split,source\n" + "\n".join(rows))
     sample = gallery(tmp_path / "photos.csv")
-    assert {query.label: sample.key.counts(i) for i, query in enumerate(sample.queries)} == {
-        "red": (2, 5),
-        "green": (2, 5),
-    }
+    assert [sample.key.counts(query) for query in range(len(sample.queries))] == [(2, 6), (2, 6)]
     assert "Columns not used: source" in said(sample)
 
 

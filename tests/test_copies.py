@@ -125,6 +125,12 @@ def test_queries_that_were_drawn_from_the_gallery_stay_each_others_answers(tmp_p
     assert {gallery.key.counts(query) for query in range(12)} == {(7, 24)} and gallery.leaked == 12
 
 
+def test_a_class_keeps_its_only_photo_though_a_query_is_a_copy_of_it(tmp_path):
+    files = {name: image for name, image in split().items() if "query" in name or "3.png" in name}
+    gallery = photo_gallery(read_album(save(tmp_path, files | {"query/c0/x.png": halved(scene(3))})), seed=0)
+    assert (len(gallery.photos), len(gallery.queries), gallery.leaked) == (4, 12, 1)
+
+
 def test_copies_of_training_photos_and_copies_with_two_labels_are_named(tmp_path):
     save(tmp_path, split("test", "train") | {"test/c1/x.png": halved(scene(5, 0))})
     notes = " ".join(photo_gallery(read_album(tmp_path), seed=0).notes)
