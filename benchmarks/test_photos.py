@@ -1,6 +1,5 @@
 """What 12-megapixel JPEGs cost the host, with a stub for the model, and how well and how fast copies are found."""
 
-import io
 import multiprocessing
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -16,6 +15,7 @@ from latent_probes.stimuli.copies import Copies
 from latent_probes.stimuli.digests import Digests, ImageSummary
 from latent_probes.stimuli.images import Photo, Picture, read_image
 from support import needs, tiny
+from support.copies import halved, identities, recompressed
 
 PHOTOS, SIZE = 24, (4000, 3000)
 
@@ -121,19 +121,6 @@ def test_one_worker_against_two_on_drawings(images, monkeypatch, benchmark, figu
     _, one, threads, processes = benchmark.pedantic(lambda: (*map(in_threads, (1, 1, 2)), in_processes()))
     figure("Drawings in two threads, times the speed of one", [one / threads], note=f"One takes {one:.1f} s.")
     figure("Drawings in two processes, times the speed of one thread", [one / processes])
-
-
-def halved(image):
-    return image.resize((image.width // 2, image.height // 2), Image.Resampling.LANCZOS)
-
-
-def recompressed(image):
-    image.save(file := io.BytesIO(), "JPEG", quality=50)
-    return Image.open(file).convert("RGB")
-
-
-def identities(images):
-    return list(Copies(Digests()).identities(map(Picture, images)).values())
 
 
 def test_the_copies_that_are_found(real_files, benchmark, figure):

@@ -76,12 +76,16 @@ def _with_alike_thumbnails(one: ImageSummary, others: list[ImageSummary]) -> Arr
 
 def _details_agree(first: Image.Image, second: Image.Image) -> bool:
     """A thumbnail misses a line of text, a small mark, and a shade of a small product."""
+    from scipy.ndimage import binary_erosion
+
     side = min(_DETAIL_SIDE, min(*first.size, *second.size) // _DETAIL_CELL)
     one, other = (
         np.asarray(image.resize((side, side), Image.Resampling.BILINEAR), np.int64) for image in (first, second)
     )
     in_brightness = np.abs((one - other) @ [299, 587, 114]).max() / 1000
     stands_out = np.abs(one - np.median(one, axis=(0, 1))).max(axis=2) > _STANDS_OUT
+    if (inside := binary_erosion(stands_out, iterations=2)).any():  # JPEG smears colour across an outline
+        stands_out = inside
     in_shade = np.abs((one - other)[stands_out].mean(axis=0)).max() if stands_out.any() else 0
     return bool(in_brightness <= _MOST_IN_DETAIL and in_shade <= _MOST_IN_SHADE)
 

@@ -1,6 +1,5 @@
 """A resized, recompressed or augmented copy of a photo is that photo, and nothing else is."""
 
-import io
 import shutil
 
 import numpy as np
@@ -13,13 +12,13 @@ from latent_probes.results.baseline import accept
 from latent_probes.stimuli import near_copies
 from latent_probes.stimuli.albums import read_album
 from latent_probes.stimuli.copies import Copies
-from latent_probes.stimuli.digests import Digests
 from latent_probes.stimuli.episodes import cut_episodes
 from latent_probes.stimuli.galleries import pair_gallery, photo_gallery
-from latent_probes.stimuli.images import Picture, pixel_digest
+from latent_probes.stimuli.images import pixel_digest
 from latent_probes.stimuli.inventory import inventory
 from latent_probes.stimuli.subjects import couples
 from support import numbered, toys
+from support.copies import halved, identities, recompressed
 
 SEARCH = {"probes": ["photos.retrieval"], "cache": False}
 
@@ -29,19 +28,6 @@ def scene(number, label=0):
     of_class, own = (np.random.default_rng(seed).normal(size=(6, 6, 3)) for seed in ([1, label], [2, label, number]))
     patches = np.clip(128 + 30 * (0.3 * of_class + own), 0, 255).astype(np.uint8)
     return Image.fromarray(patches).resize((160, 128), Image.Resampling.BICUBIC)
-
-
-def halved(image):
-    return image.resize((image.width // 2, image.height // 2), Image.Resampling.LANCZOS)
-
-
-def recompressed(image):
-    image.save(file := io.BytesIO(), "JPEG", quality=50)
-    return Image.open(file).convert("RGB")
-
-
-def identities(images):
-    return list(Copies(Digests()).identities(Picture(image) for image in images).values())
 
 
 def save(root, files):

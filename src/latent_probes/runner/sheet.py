@@ -81,7 +81,8 @@ def _photo_set(roster: Roster, found: Findings) -> str:
 def recorded_roster(old: ProbeResult | None, baseline: Findings | None) -> Roster | None:
     if not (stored := baseline.photo_sets.get(old.photo_set or "") if old and baseline else None):
         return None
-    return Roster(**{name: getattr(stored, name) for name in PhotoSet.model_fields} | {"rules": stored.photo_rules})
+    fields = {name: getattr(stored, name) for name in PhotoSet.model_fields if name != "rules"}
+    return Roster(**fields, rules=stored.photo_rules)
 
 
 def verdict_of(score: Reading) -> stats.Verdict:

@@ -1,0 +1,22 @@
+"""Near copies of an image, and which images the product takes for one."""
+
+import io
+
+from PIL import Image
+
+from latent_probes.stimuli.copies import Copies
+from latent_probes.stimuli.digests import Digests
+from latent_probes.stimuli.images import Picture
+
+
+def halved(image):
+    return image.resize((image.width // 2, image.height // 2), Image.Resampling.LANCZOS)
+
+
+def recompressed(image):
+    image.save(file := io.BytesIO(), "JPEG", quality=50)
+    return Image.open(file).convert("RGB")
+
+
+def identities(images):
+    return list(Copies(Digests()).identities(map(Picture, images)).values())
