@@ -1,5 +1,6 @@
 """A photo is decoded once in a first run, and not at all in a warm one."""
 
+import gc
 import os
 import weakref
 
@@ -13,7 +14,8 @@ from latent_probes.stimuli import digests, images
 from latent_probes.stimuli.albums import read_album
 from latent_probes.stimuli.digests import Digests
 from latent_probes.stimuli.images import Photo, pixel_digest
-from support import numbered, searchers
+from latent_probes.training import ProbeMonitor
+from support import numbered, photos, searchers
 
 SEARCH = {"probes": ["photos.retrieval", "photos.blur"], "changes": "blur"}
 
@@ -134,6 +136,18 @@ def test_a_data_set_with_a_random_transform_gives_one_image_for_each_item_and_ho
             return image, index % 2
 
     given = []
-    photos = [entry.photo for entry in read_album(Augmented()).entries]
-    assert [pixel_digest(photo.draw()) for photo in photos] == [pixel_digest(photo.draw()) for photo in photos]
+    items = [entry.photo for entry in read_album(Augmented()).entries]
+    assert [pixel_digest(photo.draw()) for photo in items] == [pixel_digest(photo.draw()) for photo in items]
     assert not any(image() for image in given)
+
+
+def test_training_holds_no_more_with_each_evaluation(tmp_path, table, decoded):
+    asked = {"photos": table, "pairs": {"dim": photos.pairs(tmp_path / "pairs")}, "cache": False}
+    monitor = ProbeMonitor(None, report=tmp_path / "report", probes=["photos.retrieval", "dim.retrieval"], **asked)
+    monitor.start(searchers.sound())
+    held = []
+    for step in (1, 2):
+        monitor.measure(searchers.sound(), step)
+        gc.collect()
+        held.append(sum(image() is not None for image in decoded))
+    assert held[0] == held[1] >= 36 and len(monitor.results.photo_sets) == 2

@@ -104,8 +104,8 @@ def _embed(encoders: list[Encoder], gallery: Gallery, changes: list[Change]) -> 
 class GalleryVectors:
     """What a run has embedded, so that the probes on one gallery share a single pass over it."""
 
-    def __init__(self, pixels: dict[Gallery, Vectors] | None = None) -> None:
-        self._pixels = {} if pixels is None else pixels
+    def __init__(self) -> None:
+        self._pixels: dict[Gallery, Vectors] = {}
         self._changes: dict[Gallery, list[Change]] = defaultdict(list)
         self._recent: dict[Gallery, list[tuple[Encoder, Vectors]]] = defaultdict(list)
 

@@ -63,7 +63,7 @@ class GalleryRuns:
 
     def __init__(self, settings: Settings, lineup: LineUp, kept: Kept | None) -> None:
         self._settings, self._lineup = settings, lineup
-        self._vectors = GalleryVectors(kept.pixel_vectors) if kept else GalleryVectors()
+        self._vectors = GalleryVectors()
         self._recorded: dict[tuple[Gallery, str | None], Gallery] = {}
 
     @cached_property

@@ -5,9 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from latent_probes.encoders.inputs import Inputs
-from latent_probes.measures.gallery_vectors import Vectors
 from latent_probes.runner.own_photos import OwnPhotos
-from latent_probes.stimuli.galleries import Gallery
 from latent_probes.stimuli.stills import Stills
 from latent_probes.stimuli.trials import Trial
 
@@ -22,4 +20,3 @@ class Kept:
     trials: dict[tuple[str, int], Trial] = field(default_factory=dict)
     controls: dict[tuple[str, int], dict[str, float]] = field(default_factory=dict)
     photos: OwnPhotos | None = None
-    pixel_vectors: dict[Gallery, Vectors] = field(default_factory=dict)
