@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from latent_probes import ProbeError, evaluate
+from latent_probes.cli import main
 from latent_probes.reports.answer import opening
 from latent_probes.results.baseline import accept
 from latent_probes.stimuli import rosters
@@ -104,3 +105,12 @@ def test_a_report_or_the_cache_among_the_photos_is_not_read(tmp_path, report, re
     (tmp_path / "probe-report").mkdir()
     (tmp_path / report / record).write_text('{\n "schema": 1,\n "tool": "latent-probes"}')
     assert len(read_album(tmp_path).entries) == results.results[0].gallery.photos == 9
+
+
+def test_the_command_takes_the_rules_too(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    photos.classes(tmp_path / "data", 3)
+    (tmp_path / "data/red").rename(tmp_path / "data/None")
+    assert main(["photos", "data"]) == 0 and "Read 6 photos" in capsys.readouterr().out
+    assert main(["photos", "data", "--probe-keep-label=None", "--probe-copies=exact"]) == 0
+    assert "Read 9 photos" in capsys.readouterr().out

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
 
+from latent_probes.common.photo_rules import PhotoRules
 from latent_probes.encoders.spec import TRAINED
 from latent_probes.errors import ProbeError, listed
 from latent_probes.gate.joining import joined
@@ -32,6 +33,7 @@ from latent_probes.runner.evidence import Evidence
 from latent_probes.runner.runner import Runner
 from latent_probes.session.start import raw_options
 from latent_probes.stimuli.albums import Layout, read_album
+from latent_probes.stimuli.digests import Digests
 from latent_probes.stimuli.inventory import inventory
 from latent_probes.stimuli.trials import grid_from_json
 
@@ -87,8 +89,9 @@ def list_command(_: Namespace) -> int:
 
 def photos_command(arguments: Namespace) -> int:
     given = _project_options(arguments)
-    layout = Layout(*map(given.value, ("column", "image_root", "classes")))
-    album = read_album(arguments.path.expanduser(), given.value("by"), layout)
+    rules = PhotoRules(given.value("copies"), tuple(given.value("keep_label")))
+    layout = Layout(given.value("column"), given.value("image_root"), given.value("classes"), rules)
+    album = read_album(arguments.path.expanduser(), given.value("by"), layout, Digests(cache_from(given).open()))
     for line in inventory(album, size=given.value("gallery"), seed=given.value("seed")):
         _show([line] if line.startswith(" ") else terminal.wrapped([line], _width()))  # a file's path stays whole
     return 0

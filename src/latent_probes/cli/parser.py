@@ -15,7 +15,7 @@ from latent_probes.errors import ProbeError
 from latent_probes.options.declarations import FIX_OPTIONS, OPTIONS, GateOptions, add_flag, flag
 
 _MODEL_OPTIONS = ("model", "readout", "trust_remote_code", "device", "dtype", "seed", "cache")
-_PHOTO_OPTIONS = ("column", "image_root", "classes", "by", "gallery", "seed")
+_PHOTO_OPTIONS = ("column", "image_root", "classes", "keep_label", "copies", "by", "gallery", "seed", "cache")
 _GATE_OPTIONS = [name for name in GateOptions.__annotations__ if name != "against"]
 _SAVED = "A results.json, or a report folder that holds one"
 

@@ -11,7 +11,7 @@ from latent_probes.common.photo_rules import RULES_OF_0_3, PhotoRules
 from latent_probes.encoders.cache import DEFAULT_LIMIT, Cache, default_folder
 from latent_probes.errors import ProbeError, did_you_mean, listed
 from latent_probes.gate.policy import Policy
-from latent_probes.options.columns import Column, columns_from
+from latent_probes.options.columns import Column, columns_from, named_as_in
 from latent_probes.options.declarations import FIRST_TRIALS, MARKERS, OPTIONS, GateOptions, RunOptions, flag
 from latent_probes.options.given import RawOptions
 from latent_probes.results.baseline import counterpart, read_baseline, read_existing, require_same_sample
@@ -148,6 +148,7 @@ def settings_from(given: RawOptions, columns: list[Column] | None = None, baseli
     if baseline_file := None if records_anew else given.value("baseline"):
         baseline = read_baseline(baseline_file)
     columns, policy = columns or columns_from(given.value("model"), given.root("model")), policy_from(given)
+    columns = named_as_in(baseline, columns) if baseline else columns
     save_to = given.value("save_baseline")
     saved = read_existing(save_to) if save_to else None
     earlier: dict[str, object] = {"seed": saved.run.seed} if saved else {}
@@ -183,8 +184,6 @@ def settings_from(given: RawOptions, columns: list[Column] | None = None, baseli
 
 
 def _check_together(settings: Settings) -> None:
-    if settings.save_baseline and settings.save_baseline.resolve() == (settings.report / "results.json").resolve():
-        raise ProbeError(f"{settings.save_baseline} is the run's own results.json. Save the baseline to another file.")
     if "max_trials" in settings.flagged and "trials" in settings.counted:
         raise ProbeError(f"{flag('max_trials')} caps {flag('trials')} auto, but a number is set. Give one of the two.")
     if isinstance(settings.photos, Path) and not settings.photos.exists():

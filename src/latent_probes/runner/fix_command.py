@@ -19,9 +19,11 @@ def _data_flags(probe: Probe, settings: Settings) -> list[str]:
         return str(path) if settings.show_photos else "PATH"
 
     word, _, rest = probe.id.partition(".")
+    rules = [f"--probe-keep-label={','.join(settings.keep_label)}"] if settings.keep_label else []
+    rules += [f"--probe-copies={settings.copies}"] * ("copies" in settings.flagged)
     if "pairs" in probe.markers and (name := probe.id.rpartition(".")[0]) in settings.pairs:
-        return [f"--probe-pairs={name}={shown(settings.pairs[name])}"]
-    flags = [f"--probe-photos={shown(settings.photos)}"]
+        return [f"--probe-pairs={name}={shown(settings.pairs[name])}", *rules]
+    flags = [f"--probe-photos={shown(settings.photos)}", *rules]
     flags += [f"--probe-column={role}={heading}" for role, heading in settings.column.items()]
     flags += [f"--probe-image-root={shown(settings.image_root)}"] if settings.image_root else []
     flags += [f"--probe-classes={settings.classes}"] if settings.classes else []

@@ -18,7 +18,6 @@ from latent_probes.results.records import Findings, ProbeResult, RescoredBaselin
 from latent_probes.runner.evidence import Evidence
 from latent_probes.runner.gallery_sheet import gallery_sheet, rescored_baseline
 from latent_probes.runner.image_sets import of_gallery
-from latent_probes.runner.kept import Kept
 from latent_probes.runner.lineup import LineUp
 from latent_probes.runner.lost_photos import (
     NEEDS_VECTORS,
@@ -61,7 +60,7 @@ def _described(recorded: Gallery, today: Gallery, old: ProbeResult) -> Gallery:
 class GalleryRuns:
     """`old` is the result that a cell will be compared with."""
 
-    def __init__(self, settings: Settings, lineup: LineUp, kept: Kept | None) -> None:
+    def __init__(self, settings: Settings, lineup: LineUp) -> None:
         self._settings, self._lineup = settings, lineup
         self._vectors = GalleryVectors()
         self._recorded: dict[tuple[Gallery, str | None], Gallery] = {}

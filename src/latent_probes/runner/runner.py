@@ -65,7 +65,7 @@ class Runner:
         )
         self.lineup = LineUp(settings, options, self.store)
         self.kept, self._supply = kept, Supply(settings.seed, kept)
-        self._galleries = GalleryRuns(settings, self.lineup, kept)
+        self._galleries = GalleryRuns(settings, self.lineup)
         self._trials = TrialRuns(settings, self.lineup, self._supply)
         self._started = datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC")
         self._asked: dict[str, Probe] = {}
