@@ -19,6 +19,12 @@ def own_cache(tmp_path, monkeypatch):
     monkeypatch.delenv("GITHUB_STEP_SUMMARY", raising=False)
 
 
+@pytest.fixture(autouse=True)
+def messages_are_captured(monkeypatch):
+    """Under xdist the plugin starts in this session too, and would send its messages past the capture."""
+    monkeypatch.setattr("latent_probes.common.progress.stream", None)
+
+
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path / "project")

@@ -211,4 +211,4 @@ def test_a_baseline_of_release_0_3_keeps_its_copies_and_labels_and_so_does_the_o
     anew = evaluate(toys.thumbnails(), **asked | SEARCH)
     mixed = evaluate(toys.thumbnails(), baseline=accept(anew, baseline).baseline, **asked)
     assert mixed.get("photos.retrieval").gallery.photos == 8
-    assert mixed.get("photos.by_class").trials == baseline.get("photos.by_class").trials
+    assert mixed.get("photos.by_class").identity == baseline.get("photos.by_class").identity
