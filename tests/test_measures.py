@@ -1,9 +1,16 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
+from PIL import Image
 
+from latent_probes.encoders.pixels import Pixels
+from latent_probes.errors import NotApplicableError
+from latent_probes.measures import Confinement
 from latent_probes.numerics import grids, heat, neighbours
 from latent_probes.numerics.distances import margin, share
 from latent_probes.numerics.tokens import TokenSet, learn_rule, mode_pool
+from latent_probes.probe import built_in_probes
 
 
 def test_margin_and_share_have_no_scale_and_a_tie_is_a_miss():
@@ -41,3 +48,30 @@ def test_the_rule_takes_the_commonest_token_and_reports_its_coverage():
     assert (tokens.substitute(0, 1, 2).tolist(), tokens.coverage(0, 2)) == ([7, 5, 3, 3], 0.5)
     assert tokens.code_distances(tokens.flat[:1], tokens.flat).tolist() == [[0, 4.5, 1]]
     assert mode_pool(np.array([a, b]), 1).ravel().tolist() == [1, 5]
+
+
+class CoarsePatches(Pixels):
+    """Each patch is its own mean colour, after the centre crop of a ResNet."""
+
+    def __init__(self, side):
+        self.side = side
+
+    def patches(self, images):
+        cropped = [image.crop((14, 14, 210, 210)).resize((self.side,) * 2, Image.Resampling.BOX) for image in images]
+        return np.array(cropped, np.float32)
+
+    def describe(self):
+        return replace(super().describe(), window=(0.0625, 0.0625, 0.9375, 0.9375))
+
+
+def test_a_shape_that_touches_every_patch_loses_its_own_question_and_not_the_probe():
+    trials = built_in_probes()["heatmap.confined"].sample(0, 128)
+
+    def margins(side, trial):
+        return Confinement().score(CoarsePatches(side), trial, [shape.draw() for shape in trial.stimuli]).margins
+
+    answers = [margins(7, trial) for trial in trials]
+    assert {len(answer) for answer in answers} == {1, 2}
+    assert min(map(min, answers)) > 0
+    with pytest.raises(NotApplicableError, match="all of them touch the object"):
+        margins(1, trials[0])

@@ -45,10 +45,12 @@ class Confinement(Measure):
         for first in (0, len(trial.rows[0])):
             where = object_regions(encoder, trial.stimuli[first], *patches.shape[1:3])
             if not where.background.any():
-                raise NotApplicableError("its patches are so large that all of them touch the object")
+                continue  # a large square can touch every patch of a cropped 7×7 grid
             values = heat.change(patches[first], patches[first + 1])
             means = heat.mean_heat(values / (values.max() or 1), where)
             rows.append((margin(2 * means.background, means.interior), first, means, values))
+        if not rows:
+            raise NotApplicableError("its patches are so large that all of them touch the object")
         _, first, means, values = min(rows, key=lambda row: row[0])
         caption = (
             f"Background heat is {means.background / means.interior:.2f} of interior heat."
