@@ -293,21 +293,22 @@ def labels_by_number(dataset):
 
 
 def test_a_torchvision_data_set_gives_its_class_names_and_the_score_of_its_folder(tmp_path):
+    root = tmp_path / "photos"
     labels = {number: ["owl", "cat", "dog"][number % 3] for number in range(30)}
     for number, label in labels.items():
-        (tmp_path / label).mkdir(exist_ok=True)
-        numbered.photo(number).save(tmp_path / label / f"{number:02}.png")
-    dataset = torchvision.datasets.ImageFolder(tmp_path)
+        (root / label).mkdir(parents=True, exist_ok=True)
+        numbered.photo(number).save(root / label / f"{number:02}.png")
+    dataset = torchvision.datasets.ImageFolder(root)
     assert labels_by_number(dataset) == labels
     some = torch.utils.data.Subset(dataset, [29, 0, 11, 1])
     assert labels_by_number(some) == {27: "owl", 1: "cat", 5: "dog", 4: "cat"}
-    runs = [evaluate("pixels", probes=["photos.retrieval"], photos=given) for given in (dataset, tmp_path)]
+    runs = [evaluate("pixels", probes=["photos.retrieval"], photos=given) for given in (dataset, root)]
     assert runs[0].metrics() == pytest.approx(runs[1].metrics())
 
-    turned = torchvision.datasets.ImageFolder(tmp_path, target_transform=lambda target: 2 - target)
+    turned = torchvision.datasets.ImageFolder(root, target_transform=lambda target: 2 - target)
     assert labels_by_number(turned) == {n: {"cat": "2", "dog": "1", "owl": "0"}[label] for n, label in labels.items()}
     with pytest.raises(ProbeError, match="without the model's preprocessing"):
-        labels_by_number(torchvision.datasets.ImageFolder(tmp_path, torchvision.transforms.ToTensor()))
+        labels_by_number(torchvision.datasets.ImageFolder(root, torchvision.transforms.ToTensor()))
 
 
 def test_coca_gives_the_vectors_of_its_own_encode_image_and_encode_text(tmp_path, images):
