@@ -13,7 +13,7 @@ from latent_probes.results.records import ProbeResult
 Direction: TypeAlias = Literal["higher", "lower", "steady", "ignored"]
 
 #: The largest change that passes by default: in a search of the user's photos, and in a probe of small trials.
-#: Weight noise of 1e-4 moves the scores of DINOv2-small on drawings by 0.04.
+#: Weight noise of 1e-4 lowers the scores of DINOv2-small on drawings by up to 0.04.
 SEARCH_TOLERANCE, TRIAL_TOLERANCE = 0.02, 0.06
 #: The same for the margin and the share. They move without changing any answer, so only a large move counts.
 DIAGNOSTIC_TOLERANCES = {"margin": 0.15, "share": 0.1}
