@@ -167,3 +167,16 @@ def test_the_suggested_fix_has_a_free_name(project):
     identity_map(project.path / "fix.safetensors")
     project.run(*QUICK, f"--probe-model={FAILING}+fix.safetensors").expect(0)
     assert shlex.split(project.results()["results"][0]["fix"])[-2:] == ["-o", "fix-2.safetensors"]
+
+
+@pytest.mark.parametrize("named_in", ["a flag", "the ini file"])
+def test_junit_xml_does_not_replace_the_baseline(project, named_in):
+    project.run(*QUICK, "--probe-model=pixels", "--probe-save-baseline=base.json").expect(0)
+    before = (project.path / "base.json").read_bytes()
+    if named_in == "a flag":
+        done = project.run(*QUICK, "--probe-model=pixels", "--probe-baseline=base.json", "--junitxml=./base.json")
+    else:
+        (project.path / "pytest.ini").write_text("[pytest]\nprobe_baseline = base.json\n")
+        done = project.python("-m", "pytest", "--junitxml=base.json")
+    assert done.status != 0 and "is the baseline, and would be overwritten" in done.text
+    assert (project.path / "base.json").read_bytes() == before

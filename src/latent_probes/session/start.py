@@ -6,6 +6,7 @@ import io
 import os
 import sys
 from functools import partial
+from pathlib import Path
 from typing import Any, TextIO, cast
 
 import pytest
@@ -15,6 +16,7 @@ from latent_probes.errors import ProbeError
 from latent_probes.options.declarations import OPTIONS
 from latent_probes.options.given import RawOptions
 from latent_probes.options.settings import settings_from
+from latent_probes.results.outputs import InputFiles, require_not_input
 from latent_probes.runner.added_columns import add_columns
 from latent_probes.runner.runner import Runner
 from latent_probes.session.collection import Collector
@@ -83,6 +85,7 @@ def _lead(session: ProbeSession) -> None:
     session.run = Runner(settings := settings_from(raw_options(config)))
     if settings.cifar and not settings.cifar.exists():
         raise ProbeError(f"{settings.cifar} does not exist. Check --probe-cifar and LATENT_PROBES_CIFAR.")
+    _require_junit_apart(config, session.run.inputs)
     reporter = Reporter(session)
     reporter.notes += add_columns(session.run.lineup)
     config.pluginmanager.register(reporter, REPORTER)
@@ -91,6 +94,15 @@ def _lead(session: ProbeSession) -> None:
         from latent_probes.session.workers import Controller
 
         config.pluginmanager.register(Controller(session, reporter.notes), "latent-probes-workers")
+
+
+def _require_junit_apart(config: pytest.Config, inputs: InputFiles) -> None:
+    """A usage error stops pytest at once. After a fault that is reported later, it would still write the XML."""
+    if junit := config.getoption("xmlpath", None):
+        try:
+            require_not_input([Path(os.path.expandvars(junit)).expanduser()], inputs)
+        except ProbeError as error:
+            raise pytest.UsageError(str(error)) from error
 
 
 def _worker_run(config: pytest.Config) -> Runner:
