@@ -33,7 +33,6 @@ plugins:
   - mkdocstrings:
       handlers:
         python:
-          paths: [src, .]
           options:
             extensions: [docs/site/attribute_comments.py]
             docstring_section_style: list
@@ -45,7 +44,7 @@ plugins:
             show_bases: false
             show_labels: false
             show_root_heading: true
-            show_root_full_path: false
+            show_root_full_path: true
             show_source: false
 
 nav:
@@ -56,6 +55,7 @@ nav:
       - Gate a checkpoint: guides/gate.md
       - Check an export: guides/export.md
       - Search your photos: guides/search.md
+      - Find hidden biases: guides/scan.md
       - Watch training: guides/training.md
       - Fix a bias: guides/fix.md
       - Write a probe: guides/probe.md
@@ -65,6 +65,7 @@ nav:
       - Method: reference/method.md
       - The study: reference/study.md
       - Drawings and photographs: reference/twins.md
+      - Patch features: reference/patches.md
       - Recorded encoders: reference/recorded.md
       - Models: reference/models.md
       - Exports and servers: reference/exports.md
@@ -72,10 +73,13 @@ nav:
       - The gate: reference/gate.md
       - Your photos and pairs: reference/own-data.md
       - Photo search: reference/search.md
+      - The scan: reference/scan.md
+      - Breaking points: reference/curves.md
       - Fixes: reference/fix.md
       - Training: reference/training.md
       - Your own probes: reference/own-probes.md
-      - Reports and CI: reference/reports.md
+      - Reports: reference/reports.md
+      - History and CI: reference/history.md
       - Commands and options: reference/options.md
       - Python API: reference/python.md
       - The results format: reference/results.md

@@ -56,11 +56,11 @@ def charge_models(engine):
 if __name__ == "__main__":
     _bootstrap._find_and_load = charged("imports", _bootstrap._find_and_load)
     from latent_probes.cli import main
-    from latent_probes.encoders import engine, files, stand_in
+    from latent_probes.encoders import engine, model_files, pixels
 
     charge_models(engine)
-    stand_in.StandIn._fit = charged("forward passes", stand_in.StandIn._fit)
-    files.Files.digests = charged("hashing weights", files.Files.digests)
+    pixels.StandIn._fit = charged("forward passes", pixels.StandIn._fit)
+    model_files.FileSnapshot.digests = charged("hashing weights", model_files.FileSnapshot.digests)
     status = main(sys.argv[2:])
     settle()
     peak = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1000

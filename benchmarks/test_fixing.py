@@ -7,9 +7,8 @@ import pytest
 
 from latent_probes import load
 from latent_probes.api import opened_run
-from latent_probes.fixing.api import fix_in
+from latent_probes.fixing.api import fix_with_runner
 from latent_probes.probe import built_in_probes
-from latent_probes.runner.catalogue import Catalogue
 from support import numbered
 
 EMBEDDED = 120
@@ -25,11 +24,11 @@ def fixing():
             vectors = numbered.clusters(labels, 2, width) + 3 * rng.randn(photos, 16) @ rng.randn(16, width) / 4
             options = {"photos": numbered.rows(labels), "gallery": photos, "cache": False}
             runner = stack.enter_context(opened_run(numbered.looking_up(vectors), None, None, None, options))
-            searcher = runner.searcher(Catalogue(runner.settings).probes["photos.retrieval"], "model")
+            searcher = runner.searcher(runner.registry().probes["photos.retrieval"], "model")
             assert searcher.vectors.photos.shape == (photos, width)
 
             def run():
-                assert fix_in(runner, ["photos.retrieval"], [], None).proven
+                assert fix_with_runner(runner, ["photos.retrieval"], [], None).proven
 
             return run
 

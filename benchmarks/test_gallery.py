@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 
-from latent_probes.numerics.ranks import BLOCK, AnswerKey, retrieve
+from latent_probes.numerics.retrieval import BLOCK, AnswerKey, retrieve
 
 GALLERY, QUERIES, WIDTH = 100_000, 1000, 768
 

@@ -11,8 +11,8 @@ from PIL import Image
 
 from latent_probes import evaluate
 from latent_probes.common import parallel
-from latent_probes.stimuli.copies import Copies
-from latent_probes.stimuli.digests import Digests, ImageSummary
+from latent_probes.data.copies import CopyFinder
+from latent_probes.data.digests import Digests, ImageSummary
 from latent_probes.stimuli.images import Photo, Picture, read_image
 from support import needs, tiny
 from support.copies import halved, identities, recompressed
@@ -60,7 +60,7 @@ def plain_loop(files):
 
 
 def test_a_first_run_with_no_room_for_decoded_photos(large_files, monkeypatch, benchmark, figure):
-    monkeypatch.setattr("latent_probes.stimuli.digests.MOST_HELD_BYTES", 0)
+    monkeypatch.setattr("latent_probes.data.digests.MAX_HELD_BYTES", 0)
     asked = {"probes": ["photos.retrieval"], "photos": large_files[0].parents[1], "cache": False}
     ratio = benchmark.pedantic(lambda: seconds(lambda: evaluate(Stub(), **asked)) / plain_loop(large_files))
     figure("A first run with no room for decoded photos, times the plain loop", [ratio], most=1.5)
@@ -143,7 +143,7 @@ def test_finding_copies_among_ten_times_the_photos(alike, benchmark, figure):
         pixels = alike * np.asarray(pattern) // 2 + rng.integers(0, 80, (count, 32, 32, 3), "u1")
         photos, digests = [Picture(Image.fromarray(one)) for one in pixels], Digests()
         digests.scan(photos)
-        return seconds(lambda: found.append(len(set(Copies(digests).identities(photos).values()))))
+        return seconds(lambda: found.append(len(set(CopyFinder(digests).identities(photos).values()))))
 
     found = []
     _, small, large = benchmark.pedantic(lambda: (cost(10), cost(5000), cost(50_000)))

@@ -23,6 +23,7 @@ from latent_probes.stimuli.sampler import SAMPLER_VERSION
 FILE = Path(__file__).parents[1] / "reports" / "recorded.json"
 ENCODERS = {
     "SigLIP": "google/siglip-base-patch16-224",
+    "SigLIP 2": "google/siglip2-base-patch16-224",
     "DINOv2": "facebook/dinov2-base",
     "ViT": "google/vit-base-patch16-224",
     "DINOv2-small": "facebook/dinov2-small",

@@ -8,13 +8,13 @@ from PIL import Image, ImageOps
 
 from latent_probes import Claim, Encoder, Grid, Probe, Tokenizer, Twin
 from latent_probes.assertions import assert_published_answer, assert_published_answer_and_score
+from latent_probes.data.twin_photos import PhotoPair
 from latent_probes.experiments import Study
 from latent_probes.measures import Transfer
 from latent_probes.session.recorder import Recorder
 from latent_probes.stimuli import COLOURS, SHAPES, Sampler, Shape, samples, strategies
 from latent_probes.stimuli.collages import Retouched
 from latent_probes.stimuli.study import COLOUR
-from latent_probes.stimuli.subjects import Couple
 
 pytestmark = pytest.mark.analogy
 
@@ -38,7 +38,7 @@ def tinted(colour: str, image: Image.Image) -> Image.Image:
     return ImageOps.colorize(image.convert("L"), "black", "white", COLOURS[colour], midpoint=brightness)
 
 
-def tinted_photos(rng: Sampler, photos: Couple) -> Grid:
+def tinted_photos(rng: Sampler, photos: PhotoPair) -> Grid:
     colours = rng.pick(COLOURS, 2)
     return Grid([Retouched(photo, f"in {c}", partial(tinted, c)) for c in colours] for photo in photos)
 
@@ -50,6 +50,7 @@ COLOUR_ANALOGY = Probe(
     measure=Transfer(),
     search=colour_grids,
     ability="carry a colour change over to another shape",
+    topic="Colour and light",
     attribute="colour",
     keep_patches=True,
     showcase=COLOUR,

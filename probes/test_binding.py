@@ -8,12 +8,12 @@ import pytest
 from PIL import Image
 
 from latent_probes import Encoder, Grid, Probe, Twin
+from latent_probes.data.twin_photos import PhotoPair
 from latent_probes.measures import Matching
 from latent_probes.session.recorder import Recorder
 from latent_probes.stimuli import COLOURS, SHAPES, Sampler, Shape, TwoShapes, samples, strategies
 from latent_probes.stimuli.collages import Collage, Tile
 from latent_probes.stimuli.scenes import SIDE
-from latent_probes.stimuli.subjects import Couple
 
 SIZES = range(40, 86, 2)
 #: The least and the most pixels of colour in a shape. Every kind has sizes that span them.
@@ -54,7 +54,7 @@ def binding_grids(draw: strategies.Draw) -> Grid:
     return rebound([first, TwoShapes(kinds, colours, places, tuple(map(size_for, kinds, AREAS[::-1])))])
 
 
-def framed_photos(rng: Sampler, photos: Couple) -> Grid:
+def framed_photos(rng: Sampler, photos: PhotoPair) -> Grid:
     """The colours are frames. Tints would mix with each photo's tones, and a histogram would tell the answer."""
     colours, canvas = rng.pick(COLOURS, 2), samples.background(rng)
 
@@ -76,6 +76,7 @@ BINDING = Probe(
     measure=Matching(),
     search=binding_grids,
     ability="tell which colour belongs to which object",
+    topic="Colour and light",
     attribute="the layout",
     twin=Twin("Does it tell which of two photos has the red frame and which the blue?", trial=framed_photos),
 )

@@ -31,6 +31,7 @@ BY_CLASS = Probe(
     trial=cluster_episode,
     measure=NearestNeighbour(),
     ability="group objects by shape, whatever their colour",
+    topic="Shape and position",
 )
 
 

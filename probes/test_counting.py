@@ -6,13 +6,13 @@ import pytest
 
 from latent_probes import Claim, Encoder, Grid, Probe, Tokenizer, Twin
 from latent_probes.assertions import assert_published_answer, assert_published_answer_and_score
+from latent_probes.data.twin_photos import PhotoPair
 from latent_probes.experiments import Study
 from latent_probes.measures import Transfer
 from latent_probes.session.recorder import Recorder
 from latent_probes.stimuli import COLOURS, Dots, Sampler, samples, strategies
 from latent_probes.stimuli.collages import Collage, Tile
 from latent_probes.stimuli.study import COUNTING
-from latent_probes.stimuli.subjects import Couple
 from latent_probes.stimuli.trials import Stimulus
 
 pytestmark = pytest.mark.counting
@@ -36,7 +36,7 @@ def counting_grids(draw: strategies.Draw) -> Grid:
     return Grid([Dots.row(n, colour, radius=radius, y=y) for n in range(fewest, fewest + 3)] for colour in both)
 
 
-def copied_photos(rng: Sampler, photos: Couple) -> Grid:
+def copied_photos(rng: Sampler, photos: PhotoPair) -> Grid:
     """Both photos share each layout, but each image draws its own total area, so that ink tells nothing."""
     fewest, canvas = rng.integer(1, 3), samples.background(rng)
 
@@ -58,6 +58,7 @@ COUNT = Probe(
     measure=Transfer(),
     search=counting_grids,
     ability="carry a change of count over to another colour",
+    topic="Counting",
     attribute="count",
     twin=Twin(
         "Does a change in the number of copies carry over to another photo, when ink tells nothing?",
@@ -99,6 +100,7 @@ EQUAL_AREA = Probe(
     trial=equal_area_grid,
     measure=Transfer(),
     ability="count when the amount of ink tells nothing",
+    topic="Counting",
     attribute="count",
 )
 

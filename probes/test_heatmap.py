@@ -18,6 +18,7 @@ CONFINED = Probe(
     draws_of=COLOUR_ANALOGY.id,
     measure=Confinement(),
     ability="keep a change within the object's own patches",
+    topic="Patches and tokens",
 )
 
 

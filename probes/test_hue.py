@@ -41,6 +41,7 @@ HUE = Probe(
     trial=hue_grid,
     measure=Transfer(),
     ability="follow hue apart from brightness",
+    topic="Colour and light",
     attribute="hue",
 )
 

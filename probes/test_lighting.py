@@ -5,6 +5,7 @@ from PIL import Image
 
 from latent_probes import Claim, Encoder, Grid, Probe, Tokenizer, Twin
 from latent_probes.assertions import assert_published_answer, assert_published_answer_and_score
+from latent_probes.data.twin_photos import PhotoPair
 from latent_probes.experiments import Study
 from latent_probes.measures import Transfer
 from latent_probes.session.recorder import Recorder
@@ -12,7 +13,6 @@ from latent_probes.stimuli import LANDSCAPES, Landscape, Sampler, strategies
 from latent_probes.stimuli.collages import Retouched
 from latent_probes.stimuli.landscapes import SKIES
 from latent_probes.stimuli.study import LIGHTING
-from latent_probes.stimuli.subjects import Couple
 
 pytestmark = pytest.mark.lighting
 
@@ -32,7 +32,7 @@ def lighting_grids(draw: strategies.Draw) -> Grid:
     return Grid([Landscape(kind, night, layout, sky) for night in (False, True)] for kind in kinds)
 
 
-def darkened_photos(rng: Sampler, photos: Couple) -> Grid:
+def darkened_photos(rng: Sampler, photos: PhotoPair) -> Grid:
     percent = rng.integer(20, 35)
 
     def darkened(image: Image.Image) -> Image.Image:
@@ -48,6 +48,7 @@ NIGHT = Probe(
     measure=Transfer(),
     search=lighting_grids,
     ability="carry night over to another scene",
+    topic="Colour and light",
     attribute="lighting",
     twin=Twin(
         "Does darkness carry over from one photo to another?",

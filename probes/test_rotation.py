@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 import pytest
 
 from latent_probes import Encoder, Grid, Probe, Twin
+from latent_probes.data.twin_photos import PhotoPair
 from latent_probes.measures import Invariance
 from latent_probes.session.recorder import Recorder
 from latent_probes.stimuli import COLOURS, Sampler, Shape, samples, strategies
 from latent_probes.stimuli.collages import Collage, Tile
 from latent_probes.stimuli.scenes import BORDER, SIDE
-from latent_probes.stimuli.subjects import Couple
 from latent_probes.stimuli.trials import replayable
 
 #: A turned circle has not changed, and a diamond is a turned square.
@@ -50,7 +50,7 @@ def rotation_grids(draw: strategies.Draw) -> Grid:
     return Grid([replace(base, kind=kind, degrees=angle) for angle in (0, turn)] for kind in kinds)
 
 
-def turned_photos(rng: Sampler, photos: Couple) -> Grid:
+def turned_photos(rng: Sampler, photos: PhotoPair) -> Grid:
     """Upright and turned. They are cut to discs, so that no corner gives the angle away."""
     turn, canvas = rng.choice([-1, 1]) * rng.integer(20, 40), samples.background(rng)
     discs = ([Tile(photo, SIDE - 2 * BORDER, disc=True, degrees=angle) for angle in (0, turn)] for photo in photos)
@@ -64,6 +64,7 @@ ROTATION = Probe(
     measure=Invariance(),
     search=rotation_grids,
     ability="recognise a shape that has turned",
+    topic="Shape and position",
     attribute="the angle",
     twin=Twin(
         "Is a turned photo nearer to itself than to another?",

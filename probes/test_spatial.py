@@ -6,12 +6,12 @@ import pytest
 
 from latent_probes import Claim, Encoder, Grid, Probe, Tokenizer, Twin
 from latent_probes.assertions import assert_distances
+from latent_probes.data.twin_photos import PhotoPair
 from latent_probes.experiments import Study
 from latent_probes.measures import Invariance
 from latent_probes.session.recorder import Recorder
 from latent_probes.stimuli import SHAPES, Sampler, Shape, samples, strategies
 from latent_probes.stimuli.collages import Collage, Tile
-from latent_probes.stimuli.subjects import Couple
 
 pytestmark = pytest.mark.spatial
 
@@ -31,7 +31,7 @@ def spatial_grids(draw: strategies.Draw) -> Grid:
     return Grid([replace(base, kind=kind, position=place) for place in places] for kind in kinds)
 
 
-def moved_photos(rng: Sampler, photos: Couple) -> Grid:
+def moved_photos(rng: Sampler, photos: PhotoPair) -> Grid:
     size, canvas = 2 * rng.integer(32, 42), samples.background(rng)
     places = samples.places_apart(rng, size)
     return Grid([Collage((Tile(photo, size, place),), canvas) for place in places] for photo in photos)
@@ -44,6 +44,7 @@ SPATIAL = Probe(
     measure=Invariance(),
     search=spatial_grids,
     ability="recognise an object that has moved",
+    topic="Shape and position",
     attribute="position",
     twin=Twin("Is a moved photo nearer to itself than to another in its old place?", trial=moved_photos),
 )

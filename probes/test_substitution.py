@@ -18,6 +18,7 @@ LOCAL = Probe(
     draws_of=COLOUR_ANALOGY.id,
     measure=LocalSwap(),
     ability="recolour an object by swapping its tokens",
+    topic="Patches and tokens",
 )
 
 

@@ -41,6 +41,7 @@ TEXT_COLOUR = Probe(
     trial=two_colours,
     measure=CaptionChoice(),
     ability="match a colour to its word",
+    topic="Words and captions",
 )
 
 
@@ -63,6 +64,7 @@ TEXT_COUNT = Probe(
     trial=two_counts,
     measure=CaptionChoice(),
     ability="match a count to its word",
+    topic="Words and captions",
 )
 
 
@@ -83,6 +85,7 @@ TEXT_BINDING = Probe(
     trial=two_bindings,
     measure=CaptionChoice(),
     ability="read which colour a caption gives to which object",
+    topic="Words and captions",
 )
 
 
@@ -110,6 +113,7 @@ TEXT_POSITION = Probe(
     trial=two_orders,
     measure=CaptionChoice(),
     ability="read left, right, above and below in a caption",
+    topic="Words and captions",
 )
 
 

@@ -3,22 +3,25 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
+from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from latent_probes import Encoder, Grid, Probe
+from latent_probes.data.cue_conflicts import MAX_GRIDS, conflict_grids
 from latent_probes.measures import Invariance
 from latent_probes.measures.cue_conflict import CueConflict
 from latent_probes.numerics.distances import Array
 from latent_probes.options.settings import Settings
-from latent_probes.probe import FromFiles, OwnData
+from latent_probes.photo_loader import PhotoLoader
+from latent_probes.probe import OwnData
 from latent_probes.session.recorder import Recorder
 from latent_probes.stimuli import COLOURS, SHAPES, Sampler, Shape, samples, strategies
-from latent_probes.stimuli.cue_conflicts import MOST_GRIDS, conflict_grids
 from latent_probes.stimuli.scenes import OUTLINE, SIDE, rgb
 from latent_probes.stimuli.trials import replayable
+from latent_probes.trial_sources import PhotoTrials
 
 #: Where each texture is dark. Each is about half dark, so that the mean colour tells nothing.
 TEXTURES: dict[str, Callable[[Array, Array], Array]] = {
@@ -80,6 +83,7 @@ TEXTURE = Probe(
     measure=Invariance(),
     search=texture_grids,
     ability="put shape before texture",
+    topic="Shape and position",
     attribute="texture",
 )
 
@@ -95,15 +99,26 @@ def test_no_simple_texture_outweighs_its_shape(encoder: Encoder, probe: Recorder
     assert probe.search(encoder).counterexample is None
 
 
-def cue_conflict_probes(settings: Settings) -> list[Probe]:
+class CueConflictGrids(PhotoTrials):
+    """The published images are a fixed set, so the seed alone gives a baseline's trials again."""
+
+    size = MAX_GRIDS
+
+    def __init__(self, folder: Path) -> None:
+        self._grids = cache(partial(conflict_grids, folder))
+
+    def sample(self, seed: int, count: int) -> list[Grid]:
+        return self._grids(seed)[:count]
+
+
+def cue_conflict_probes(settings: Settings, photos: PhotoLoader) -> list[Probe]:
     if settings.cue_conflict is None:
         return []
-    grids = cache(partial(conflict_grids, settings.cue_conflict))
     return [
         Probe(
             "texture.cue_conflict",
             "Is a restyled photo nearer to its shape in another texture than to its texture on another shape?",
-            trial=FromFiles(lambda seed, count: grids(seed)[:count], most=MOST_GRIDS),
+            trial=CueConflictGrids(settings.cue_conflict),
             measure=CueConflict(),
             ability="put shape before texture",
             markers=("texture", CUE_CONFLICT.marker),

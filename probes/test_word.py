@@ -7,12 +7,12 @@ import pytest
 from PIL import Image
 
 from latent_probes import Encoder, Grid, Probe, Twin
+from latent_probes.data.twin_photos import PhotoPair
 from latent_probes.measures import Invariance
 from latent_probes.session.recorder import Recorder
 from latent_probes.stimuli import COLOURS, SHAPES, Sampler, Shape, lettering, samples, strategies
 from latent_probes.stimuli.collages import Retouched
 from latent_probes.stimuli.scenes import BORDER, OUTLINE, SIDE
-from latent_probes.stimuli.subjects import Couple
 from latent_probes.stimuli.trials import replayable
 
 #: Between the object and the word, in pixels.
@@ -58,7 +58,7 @@ def word_grids(draw: strategies.Draw) -> Grid:
     return mislabelled(Labelled(colour=colour, size=size, position=(112, 96)), list(kinds))
 
 
-def labelled_photos(rng: Sampler, photos: Couple) -> Grid:
+def labelled_photos(rng: Sampler, photos: PhotoPair) -> Grid:
     """Each photo under each of two words, on a white label that is wide enough for both."""
     words, height = rng.pick(NOUNS, 2), rng.integer(18, 24)
     half_width, half_height = max(lettering.width_of(word, height) for word in words) // 2 + 4, height // 2 + 4
@@ -78,6 +78,7 @@ WORD = Probe(
     measure=Invariance(),
     search=word_grids,
     ability="put an object before a word written beside it",
+    topic="Words and captions",
     attribute="the written word",
     twin=Twin(
         "Does a photo outweigh a word written on it?",

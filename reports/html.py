@@ -1,40 +1,71 @@
-"""`index.html`: one file, with no script and nothing to fetch."""
+"""`index.html`: the report as one page, with no script and nothing to fetch."""
 
 from __future__ import annotations
 
 import base64
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
-from latent_probes.reports import (
-    abilities,
-    answer,
-    compression,
-    depth,
-    fix_advice,
-    gate_advice,
-    head_to_head,
-    parity,
-    photos,
-    pictures,
-    recorded,
-    reindex_advice,
-    twins,
-    wording,
+from latent_probes.reports.section import (
+    Block,
+    Matrix,
+    Output,
+    Picture,
+    Section,
+    Strip,
+    cell_lines,
+    notes_first,
+    visible,
+    walk,
 )
-from latent_probes.reports.figure_set import CAPTIONS, MOST_ENCODERS, PLOTS
-from latent_probes.results import phrases
-from latent_probes.results.matrix import sections, topics
-from latent_probes.results.model import Results
+from latent_probes.reports.sections import all_sections
+from latent_probes.reports.sections.matrix import sample_line
+from latent_probes.reports.summary import opening
+from latent_probes.results.results import Results
 
-#: A sign beside each word, so that no verdict rests on colour.
-_SIGNS = {"good": "✓", "steady": "=", "bad": "✗", "open": "?", "broken": "!"}
+
+def render(results: Results, files: Mapping[str, bytes], sections: Sequence[Section] | None = None) -> str:
+    """`files` are the figures and CSV files to embed, by path. `sections` saves building them again."""
+    sections = sections or all_sections(results)
+    illustration = visible((block for section in sections for block in section.illustration), Output.PAGE)
+    on_page = [replace(section, blocks=section.blocks_for(Output.PAGE)) for section in notes_first(sections)]
+    keys = _picture_keys([*illustration, *(block for section in on_page for block in section.blocks)])
+    stored = [key for key in keys if key in results.pictures]
+    summary = opening(results, sections)
+    next_step = [summary.next_step.intro, summary.next_step.line] if summary.next_step else []
+    return template("index.html").render(
+        run=results.run,
+        sample=sample_line(results),
+        summary=summary,
+        screen=summary.first_screen(lambda sentences: [summary.headline, *sentences, *next_step]),
+        illustration=illustration,
+        sections=[section for section in on_page if section.blocks],
+        # Each picture is written once, as a numbered class of the style sheet, however many blocks show it.
+        pictures={key: (number, results.pictures[key]) for number, key in enumerate(stored)},
+        files={path: base64.b64encode(content).decode() for path, content in files.items()},
+    )
+
+
+def _picture_keys(blocks: Iterable[Block]) -> list[str]:
+    pictures: list[Picture] = []
+    for block in walk(blocks):
+        if isinstance(block, Strip):
+            pictures += block.pictures
+        elif isinstance(block, Matrix):
+            pictures += [picture for thumbnail in block.thumbnails.values() for picture in thumbnail]
+    return list(dict.fromkeys(picture.key for picture in pictures if picture.key))
+
+
+def _is_a(block: Block, class_name: str) -> bool:
+    return any(kind.__name__ == class_name for kind in type(block).__mro__)
 
 
 @cache
-def _page() -> Template:
-    """Compiling it takes longer than filling it."""
+def template(name: str) -> Template:
+    """Cached, because compiling it takes longer than filling it."""
     environment = Environment(
         loader=PackageLoader("latent_probes.reports", "templates"),
         autoescape=True,
@@ -42,46 +73,6 @@ def _page() -> Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    return environment.get_template("index.html")
-
-
-def render(results: Results, figures: dict[str, bytes]) -> str:
-    parts = sections(results)
-    examples = [r.example for r in results.results] + [s.counterexample for s in results.searches]
-    examples += photos.examples(results)
-    keys = [panel.picture for example in examples if example for panel in example.panels]
-    shown = dict.fromkeys(keys + pictures.keys(results))
-    return _page().render(
-        results=results,
-        sections=topics(results),
-        puzzle=pictures.puzzle(results),
-        thumbnail=pictures.thumbnail,
-        recorded=recorded,
-        fixes=fix_advice,
-        offers=[lines for advice in (fix_advice, reindex_advice) if (lines := advice.command_lines(results))],
-        probe_rows=parts[0].rows if parts and parts[0].title == "Probes" else {},
-        claim_sections=[part for part in parts if part.title != "Probes"],
-        # Each picture is written once, as a class of the style sheet, however many cells show it.
-        pictures={key: index for index, key in enumerate(shown) if key in results.pictures},
-        figures={name: base64.b64encode(png).decode() for name, png in figures.items()},
-        captions=CAPTIONS,
-        most_encoders=MOST_ENCODERS,
-        signs=_SIGNS,
-        opening=answer.opening(results),
-        study_figures=[name for name in figures if name not in PLOTS],
-        standings=head_to_head.standings(results) if len(abilities.standalone(results)) > 1 else [],
-        changed=[
-            c for part in parts for c in part.cells if c.comparison and (c.flag != "unchanged" or c.comparison.creep)
-        ],
-        courses=depth.courses(results),
-        changes=gate_advice,
-        encoders=abilities,
-        head_to_head=head_to_head,
-        parity=parity,
-        compression=compression,
-        photos=photos,
-        twins=twins,
-        cautions=twins.cautions(results),
-        words=wording,
-        phrases=phrases,
-    )
+    environment.tests["a"] = _is_a
+    environment.filters["cell_lines"] = cell_lines
+    return environment.get_template(name)

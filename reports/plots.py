@@ -1,88 +1,142 @@
-"""The plots of scores: encoders side by side, and a probe over the steps of a sweep or the blocks of a model."""
+"""Drawing `LinePlots` and `DotPlot` blocks with matplotlib."""
 
 from __future__ import annotations
 
+import math
 import textwrap
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from latent_probes.numerics.stats import BAR
-from latent_probes.reports.figure_parts import BLUE, GREY, ORANGE, PALETTE, Open, Panels, title
+from latent_probes.reports.section import DotPlot, LinePlot, LinePlots, Series
 
-_MARKERS = "osD^vP"
+#: Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
+PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9")
+BLUE, GREEN, ORANGE, GREY = PALETTE[0], PALETTE[2], PALETTE[4], "#b8bcc2"
+_MARKERS = "osD^vPX"
+_MOST_NUMBERED_TICKS, _MOST_NAMED_TICKS = 12, 6
+_LEGEND_COLUMNS = 3
+_LONGEST_HALF_WIDTH_LABEL = 18
 
 
-def profiles(panels: Panels, _: Open) -> Figure:
-    probes = sorted({probe for _, scores in panels for probe in scores})
-    figure = Figure((7, 1.1 + len(probes) * (0.14 + 0.07 * len(panels))), layout="constrained")
+def short_title(label: str) -> str:
+    """At most two lines."""
+    return textwrap.fill(label, 28, max_lines=2)
+
+
+def _style(number: int) -> dict[str, Any]:
+    """There is one more marker than there are colours, so two series differ even where their colours repeat."""
+    return {"color": PALETTE[number % len(PALETTE)], "marker": _MARKERS[number % len(_MARKERS)]}
+
+
+def dot_plot(block: DotPlot) -> Figure:
+    rows = sorted({row for scores in block.scores.values() for row in scores})
+    count = len(block.scores)
+    figure = Figure((7, 1.1 + len(rows) * (0.14 + 0.07 * count)), layout="constrained")
     axes = figure.add_subplot()
-    for row in range(0, len(probes), 2):
+    for row in range(0, len(rows), 2):
         axes.axhspan(row - 0.5, row + 0.5, color="#f5f6f8", linewidth=0)
-    axes.axvline(BAR, color="black", linestyle=":", linewidth=1)
-    lines = []
-    for i, (_label, scores) in enumerate(panels):
-        rows = np.array([probes.index(probe) for probe in scores]) + 0.8 * ((i + 0.5) / len(panels) - 0.5)
+    axes.axvline(block.threshold, color="black", linestyle=":", linewidth=1)
+    handles = []
+    for number, scores in enumerate(block.scores.values()):
+        style, offset_in_row = _style(number), 0.8 * ((number + 0.5) / count - 0.5)
+        y = np.array([rows.index(row) for row in scores]) + offset_in_row
         score, low, high = np.array(list(scores.values())).T
-        axes.hlines(rows, low, high, color=PALETTE[i], alpha=0.45, linewidth=1.5)
-        lines += axes.plot(score, rows, _MARKERS[i], color=PALETTE[i], markersize=4.5)
-    axes.set_yticks(range(len(probes)), [textwrap.shorten(probe, 32, placeholder="") or probe[:32] for probe in probes])
-    axes.set(xlim=(-0.02, 1.02), ylim=(len(probes) - 0.5, -0.5), xlabel="score")
-    names = [title(label) for label, _ in panels]
-    figure.legend(lines, names, loc="outside upper center", ncols=min(len(panels), 4), frameon=False)
+        axes.hlines(y, low, high, color=style["color"], alpha=0.45, linewidth=1.5)
+        handles += axes.plot(score, y, linestyle="none", markersize=4.5, **style)
+    axes.set_yticks(range(len(rows)), [textwrap.shorten(row, 32, placeholder="") or row[:32] for row in rows])
+    axes.set(xlim=(-0.02, 1.02), ylim=(len(rows) - 0.5, -0.5), xlabel="score")
+    labels = [short_title(label) for label in block.scores]
+    figure.legend(handles, labels, loc="outside upper center", ncols=min(count, 4), frameon=False)
     return figure
 
 
-def _grid(panels: Panels) -> tuple[Figure, list[Any]]:
+def line_plots(block: LinePlots) -> Figure:
+    """Up to three plots to a row. A series has the same colour in all of them."""
+    every_series = [series for plot in block.plots for series in plot.series]
+    colours = list(dict.fromkeys(series.colour_of or series.label for series in every_series))
+    labels = {series.label for series in every_series} | {mark.label for plot in block.plots for mark in plot.marks}
+    if block.small:
+        legend_columns = 2 if max(map(len, labels)) <= _LONGEST_HALF_WIDTH_LABEL else 1
+        figure, every_axes = _small(legend_rows=math.ceil(len(labels) / legend_columns))
+    else:
+        legend_columns = _LEGEND_COLUMNS
+        figure, every_axes = _grid(len(block.plots), legend_rows=math.ceil(len(labels) / legend_columns))
+    legend: dict[str, Any] = {}
+    for axes, plot in zip(every_axes, block.plots, strict=True):
+        for series in plot.series:
+            legend[series.label] = _draw_series(axes, series, _style(colours.index(series.colour_of or series.label)))
+        for mark in plot.marks:
+            if mark.band:
+                legend[mark.label] = axes.axvline(mark.x, color=GREEN, linewidth=6, alpha=0.3)
+            else:
+                legend[mark.label] = axes.axvline(mark.x, color="black", linestyle=":")
+        _label_axes(axes, plot)
+    names = [textwrap.shorten(label, 30, placeholder="") or label[:30] for label in legend]
+    figure.legend(list(legend.values()), names, loc="lower center", ncols=legend_columns, frameon=False)
+    return figure
+
+
+def _grid(count: int, legend_rows: int) -> tuple[Figure, list[Any]]:
     """Laid out by hand, in inches: a training run draws this at each step, and a layout engine trebles the time."""
-    columns = min(len(panels), 3)
-    rows = -(-len(panels) // columns)
-    width, height = 3.8 * max(columns, 1.5), 2.7 * rows + 0.4
-    margins = {"left": 0.7 / width, "right": 1 - 0.2 / width, "top": 1 - 0.6 / height, "bottom": 1.05 / height}
+    columns = min(count, 3)
+    rows = math.ceil(count / columns)
+    legend_height = 0.2 * legend_rows
+    width, height = 3.8 * max(columns, 1.5), 2.7 * rows + 0.2 + legend_height
     figure = Figure((width, height))
-    places = figure.add_gridspec(rows, columns, wspace=0.2, hspace=0.85, **margins)
-    every_axes = [figure.add_subplot(places[i]) for i in range(len(panels))]
-    for axes in every_axes:
-        axes.locator_params("y", nbins=4)
-    return figure, every_axes
+    grid = figure.add_gridspec(
+        rows,
+        columns,
+        wspace=0.2,
+        hspace=0.85,
+        left=0.7 / width,
+        right=1 - 0.2 / width,
+        top=1 - 0.6 / height,
+        bottom=(0.85 + legend_height) / height,
+    )
+    return figure, [figure.add_subplot(grid[number]) for number in range(count)]
 
 
-def _score_and_margin(axes: Any, places: Any, points: list[Any]) -> list[Any]:
-    score, low, high, margin = np.array([point or [np.nan] * 4 for point in points]).T
-    axes.fill_between(places, low, high, color=BLUE, alpha=0.15, linewidth=0)
-    axes.axhline(BAR, color=GREY, linewidth=0.8)
-    lines = axes.plot(places, score, "o-", color=BLUE, label="score", markersize=4)
-    return [*lines, *axes.plot(places, margin, "s--", color=ORANGE, label="margin", markersize=3)]
+def _small(legend_rows: int) -> tuple[Figure, list[Any]]:
+    """One plot with no room for a title."""
+    width, plot_height, below = 3.8, 1.8, 0.62 + 0.2 * legend_rows
+    height = below + plot_height + 0.1
+    figure = Figure((width, height))
+    return figure, [figure.add_axes((0.6 / width, below / height, 1 - 0.75 / width, plot_height / height))]
 
 
-def sweep(panels: Panels, _: Open) -> Figure:
-    figure, every_axes = _grid(panels)
-    for axes, (label, data) in zip(every_axes, panels, strict=True):
-        steps = data["steps"]
-        lines = _score_and_margin(axes, range(len(steps)), data["points"])
-        if data["first"]:
-            axes.axvline(steps.index(data["first"]), color="black", linestyle=":")
-        if data["ship"]:
-            axes.axvline(steps.index(data["ship"]), color=PALETTE[2], linewidth=6, alpha=0.3)
-        every = -(-len(steps) // 6)
-        labels = [textwrap.fill(step, 16) for step in steps[::every]]
-        axes.set_xticks(range(0, len(steps), every), labels, rotation=30, ha="right")
-        axes.set_title(
-            title(label) + (f"\nfirst fails the gate at {title(data['first'])}" if data["first"] else ""), y=1
-        )
-    figure.legend(handles=lines, loc="lower center", ncols=2, frameon=False)
-    return figure
+def _draw_series(axes: Any, series: Series, style: dict[str, Any]) -> Any:
+    """Returns its line, for the legend."""
+    points = sorted(series.points, key=lambda point: point.x)
+    x = [point.x for point in points]
+    if any(point.interval for point in points):
+        low, high = np.array([point.interval or (np.nan, np.nan) for point in points]).T
+        axes.fill_between(x, low, high, color=style["color"], alpha=0.15, linewidth=0)
+    if crossing := series.crossing:
+        axes.hlines(crossing.y, *crossing.interval, color=style["color"], linewidth=1)
+        axes.plot(crossing.x, crossing.y, "o", color=style["color"], markerfacecolor="white", markersize=6, zorder=3)
+    y = [np.nan if point.y is None else point.y for point in points]
+    line_style = {"linestyle": "--", "markersize": 3} if series.dashed else {"linestyle": "-", "markersize": 4}
+    return axes.plot(x, y, **style, **line_style)[0]
 
 
-def depth(panels: Panels, _: Open) -> Figure:
-    figure, every_axes = _grid(panels)
-    for axes, (label, data) in zip(every_axes, panels, strict=True):
-        blocks = data["blocks"]
-        lines = _score_and_margin(axes, blocks, data["points"])
-        usual = np.nan if data["usual"] is None else data["usual"]
-        lines.append(axes.axhline(usual, color="black", linestyle=":", label="the usual readout's score"))
-        axes.set_xticks(blocks[:: -(-len(blocks) // 12)])
-        axes.set(title=title(label), xlabel="block")
-    figure.legend(handles=lines, loc="lower center", ncols=3, frameon=False)
-    return figure
+def _label_axes(axes: Any, plot: LinePlot) -> None:
+    if plot.threshold is not None:
+        axes.axhline(plot.threshold, color=GREY, linewidth=0.8, zorder=1)
+    if plot.log_x:
+        axes.set_xscale("log")
+        axes.minorticks_off()
+    if plot.x_descends:
+        axes.invert_xaxis()
+    if plot.y_range:
+        axes.set_ylim(plot.y_range[0] - 0.03, plot.y_range[1] + 0.03)
+    ticks = plot.ticks
+    most = _MOST_NAMED_TICKS if plot.x_names else _MOST_NUMBERED_TICKS
+    shown = list(ticks)[:: math.ceil(len(ticks) / most) or 1]
+    slant = {"rotation": 30, "ha": "right"} if plot.x_names else {}
+    axes.set_xticks(shown, [textwrap.fill(ticks[x], 16) for x in shown], **slant)
+    axes.locator_params("y", nbins=4)
+    axes.set(xlabel=plot.x_label, ylabel=plot.y_label)
+    # A fixed height spares matplotlib from measuring the axes to place the title.
+    axes.set_title("\n".join(short_title(line) for line in plot.title.splitlines()), y=1)

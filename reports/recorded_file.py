@@ -5,19 +5,21 @@ from __future__ import annotations
 from functools import cache
 from importlib.resources import files
 
-from latent_probes.numerics.stats import Verdict
-from latent_probes.results.readings import Record, Share
+from latent_probes.numerics.intervals import Verdict
+from latent_probes.results.schema import Proportion, Record
 
 
 class Answers(Record):
+    """One encoder on one probe."""
+
     verdict: Verdict
     #: The score of each trial, in the order of the probe's digests.
-    rates: list[Share]
+    rates: list[Proportion]
 
 
 class RecordedEncoder(Record):
     spec: str
-    #: The commit of its weights on the hub, and the digest of its files that a run's results also hold.
+    #: The commit of its weights on the hub, and the `fingerprint` and `readout` as a run's results hold them.
     revision: str
     fingerprint: str | None
     readout: str | None
@@ -36,4 +38,5 @@ class Recording(Record):
 
 @cache
 def shipped() -> Recording:
+    """The recording that comes with the package."""
     return Recording.model_validate_json((files("latent_probes.reports") / "recorded.json").read_text())

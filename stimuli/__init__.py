@@ -1,4 +1,4 @@
-"""Scenes as frozen data, their drawing, seeded samples, Hypothesis strategies and photos."""
+"""The images that probes show to an encoder: drawn scenes, changes to photos, and the trials made of them."""
 
 from latent_probes.stimuli.landscapes import LANDSCAPES, Landscape
 from latent_probes.stimuli.sampler import Sampler

@@ -1,4 +1,4 @@
-"""The changes that are made to queries. Each level means the same at any size of image."""
+"""The changes that `--probe-changes` makes to queries. A level means the same at any image size."""
 
 from __future__ import annotations
 
@@ -12,88 +12,127 @@ import numpy as np
 from PIL import Image, ImageEnhance, ImageFilter
 
 from latent_probes.errors import ProbeError, did_you_mean
+from latent_probes.stimuli.images import MAX_SHORT_SIDE
 from latent_probes.stimuli.lettering import width_of, write
 
 #: JPEG's blocks and the grain of noise are sized for this short side. At a large photo's own size, they would be
 #: averaged away when the model scales it down.
 GRAIN_SIDE = 256
-PLAIN_WORD = "SAMPLE"
-_LONGEST_WORD = 16
+DEFAULT_WORD = "SAMPLE"
+#: Fills whatever a change leaves empty.
+_GREY = (128, 128, 128)
+_MAX_WORD_LENGTH = 16
 
 
 @dataclass(frozen=True)
-class Particulars:
-    """What a change needs that differs from one query to the next."""
+class QueryContext:
+    """The inputs of a change that differ between queries: a seed for what is random, and the word to write."""
 
     seed: int = 0
-    word: str = PLAIN_WORD
+    word: str = DEFAULT_WORD
 
 
 @dataclass(frozen=True)
 class ChangeKind:
-    alter: Callable[[Image.Image, float, Particulars], Image.Image]
+    apply: Callable[[Image.Image, float, QueryContext], Image.Image]
     default: float
-    #: A level lies above the first and not above the second. None if there is no level.
+    #: The range of levels, as (exclusive low, inclusive high). None if the change takes no level.
     limits: tuple[float, float] | None
-    #: How the query looks, with `{}` for the level.
+    #: Describes the changed query, with `{}` for the level.
     wording: str
     adjective: str
 
 
-def _at_grain(size: tuple[int, int]) -> tuple[int, int]:
+def _grain_size(size: tuple[int, int]) -> tuple[int, int]:
+    """The size reduced to a short side of at most `GRAIN_SIDE`."""
     scale = min(1, GRAIN_SIDE / min(size))
     return round(size[0] * scale), round(size[1] * scale)
 
 
-def _blur(image: Image.Image, level: float, _: Particulars) -> Image.Image:
+def _blur(image: Image.Image, level: float, _: QueryContext) -> Image.Image:
     return image.filter(ImageFilter.GaussianBlur(level * min(image.size)))
 
 
-def _jpeg(image: Image.Image, level: float, _: Particulars) -> Image.Image:
+def _jpeg(image: Image.Image, level: float, _: QueryContext) -> Image.Image:
     file = io.BytesIO()
-    image.resize(_at_grain(image.size), Image.Resampling.LANCZOS).save(file, "JPEG", quality=max(1, round(level)))
+    image.resize(_grain_size(image.size), Image.Resampling.LANCZOS).save(file, "JPEG", quality=max(1, round(level)))
     return Image.open(file).convert("RGB").resize(image.size, Image.Resampling.BICUBIC)
 
 
-def _noise(image: Image.Image, level: float, particulars: Particulars) -> Image.Image:
-    width, height = _at_grain(image.size)
-    grain = np.random.RandomState(particulars.seed).normal(0, 255 * level, (height, width, 3))  # NumPy's frozen stream
+def _noise(image: Image.Image, level: float, context: QueryContext) -> Image.Image:
+    width, height = _grain_size(image.size)
+    rng = np.random.RandomState(context.seed)  # its stream is the same in every release of NumPy
+    grain = np.rint(rng.normal(0, 255 * level, (height, width, 3))).astype(np.int16)
     rows, columns = np.arange(image.height) * height // image.height, np.arange(image.width) * width // image.width
-    return Image.fromarray(np.rint(np.asarray(image) + grain[rows][:, columns]).clip(0, 255).astype(np.uint8))
+    return Image.fromarray((np.asarray(image) + grain.take(columns, axis=1)[rows]).clip(0, 255).astype(np.uint8))
 
 
-def _grey(image: Image.Image, level: float, _: Particulars) -> Image.Image:
+def _grey(image: Image.Image, level: float, _: QueryContext) -> Image.Image:
     return ImageEnhance.Color(image).enhance(1 - level)
 
 
-def _dark(image: Image.Image, level: float, _: Particulars) -> Image.Image:
+def _dark(image: Image.Image, level: float, _: QueryContext) -> Image.Image:
     return ImageEnhance.Brightness(image).enhance(level)
 
 
-def _crop(image: Image.Image, level: float, _: Particulars) -> Image.Image:
+def _crop(image: Image.Image, level: float, _: QueryContext) -> Image.Image:
     left, top = image.width * (1 - level) / 2, image.height * (1 - level) / 2
     return image.resize(image.size, Image.Resampling.BICUBIC, (left, top, image.width - left, image.height - top))
 
 
-def _flip(image: Image.Image, _level: float, _: Particulars) -> Image.Image:
+def _flip(image: Image.Image, _level: float, _: QueryContext) -> Image.Image:
     return image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
 
 
-def _rotate(image: Image.Image, level: float, _: Particulars) -> Image.Image:
-    return image.rotate(level, Image.Resampling.BICUBIC, expand=level % 90 == 0, fillcolor=(128, 128, 128))
+def _rotate(image: Image.Image, level: float, _: QueryContext) -> Image.Image:
+    return image.rotate(level, Image.Resampling.BICUBIC, expand=level % 90 == 0, fillcolor=_GREY)
 
 
-def _word(image: Image.Image, level: float, particulars: Particulars) -> Image.Image:
-    """Black on a white card below the middle, inside the square that most models crop to."""
+def _word(image: Image.Image, level: float, context: QueryContext) -> Image.Image:
+    """Write the word in black on a white card below the middle, inside the square that most models crop to."""
     side = min(image.size)
     height = max(1, round(level * side))
-    while height > 1 and width_of(particulars.word, height) > 0.8 * side:
+    while height > 1 and width_of(context.word, height) > 0.8 * side:
         height -= 1
     x, y = image.width // 2, image.height // 2 + side // 4
-    across, down = width_of(particulars.word, height) // 2 + height // 4, height * 3 // 4
+    half_width, half_height = width_of(context.word, height) // 2 + height // 4, height * 3 // 4
     card = image.copy()
-    card.paste((255, 255, 255), (x - across, y - down, x + across, y + down))
-    return write(card, particulars.word, (x, y), height, (0, 0, 0))
+    card.paste((255, 255, 255), (x - half_width, y - half_height, x + half_width, y + half_height))
+    return write(card, context.word, (x, y), height, (0, 0, 0))
+
+
+def _scaled(size: tuple[int, int], scale: float) -> tuple[int, int]:
+    return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
+
+
+def _shrink(image: Image.Image, level: float, _: QueryContext) -> Image.Image:
+    """Keep only the detail of a thumbnail. It is scaled back up, since not every encoder takes a tiny image."""
+    if min(image.size) <= level:
+        return image
+    thumbnail = image.resize(_scaled(image.size, level / min(image.size)), Image.Resampling.LANCZOS)
+    return thumbnail.resize(image.size, Image.Resampling.BICUBIC)
+
+
+def _cover(image: Image.Image, level: float, context: QueryContext) -> Image.Image:
+    """Hide a rectangle of the photo's shape at a seeded place. A larger one hides all that a smaller one does."""
+    width, height = _scaled(image.size, level**0.5)
+    across, down = np.random.RandomState(context.seed).random_sample(2)
+    left, top = round(across * (image.width - width)), round(down * (image.height - height))
+    covered = image.copy()
+    covered.paste(_GREY, (left, top, left + width, top + height))
+    return covered
+
+
+def _warm(image: Image.Image, level: float, _: QueryContext) -> Image.Image:
+    """Take out blue, and half as much green, as a lamp's light does."""
+    return image.point([round(value * gain) for gain in (1, 1 - level / 2, 1 - level) for value in range(256)])
+
+
+def _pad(image: Image.Image, level: float, _: QueryContext) -> Image.Image:
+    small = image.resize(_scaled(image.size, level), Image.Resampling.LANCZOS)
+    frame = Image.new("RGB", image.size, _GREY)
+    frame.paste(small, ((image.width - small.width) // 2, (image.height - small.height) // 2))
+    return frame
 
 
 KINDS = {
@@ -106,6 +145,10 @@ KINDS = {
     "flip": ChangeKind(_flip, 1, None, "mirrored left to right", "mirrored"),
     "rotate": ChangeKind(_rotate, 30, (0, 359), "turned anticlockwise by {} degrees", "turned"),
     "word": ChangeKind(_word, 0.12, (0, 0.3), "with a word on it, up to {} of its short side high", "written-on"),
+    "shrink": ChangeKind(_shrink, 32, (1, MAX_SHORT_SIDE), "shrunk to a short side of at most {} pixels", "shrunken"),
+    "cover": ChangeKind(_cover, 0.25, (0, 0.99), "with a share of {} of it hidden", "partly hidden"),
+    "warm": ChangeKind(_warm, 0.5, (0, 1), "under a warm cast that takes out {} of its blue", "warm-tinted"),
+    "pad": ChangeKind(_pad, 0.4, (0, 0.99), "scaled to {} of each side in an empty frame", "padded"),
 }
 
 
@@ -126,12 +169,12 @@ class Change:
     def as_option(self) -> str:
         return self.name if self.level == KINDS[self.name].default else f"{self.name}={self.level:g}"
 
-    def apply(self, image: Image.Image, particulars: Particulars) -> Image.Image:
-        return KINDS[self.name].alter(image, self.level, particulars)
+    def apply(self, image: Image.Image, context: QueryContext) -> Image.Image:
+        return KINDS[self.name].apply(image, self.level, context)
 
 
 def parse_changes(texts: Iterable[str]) -> list[Change]:
-    """From `all` or `NAME[=LEVEL],...`. A level given beside `all` overrides that change's default."""
+    """Parse `all` or `NAME[=LEVEL],...`. A level given beside `all` overrides that change's default."""
     items = [item.strip().lower() for text in texts for item in text.split(",") if item.strip()]
     levels: dict[str, float] = {}
     for item in items:
@@ -153,17 +196,24 @@ def _parse_change(item: str) -> Change:
         return Change(name, kind.default)
     if kind.limits is None:
         raise ProbeError(f"--probe-changes {item}: {name} has no level. Give {name} alone.")
+    return Change(name, parse_level(name, text, f"--probe-changes {item}", f"The default is {kind.default:g}."))
+
+
+def parse_level(name: str, text: str, given: str, hint: str) -> float:
+    """The level of a change that has one. An error starts with `given`, the user's option, and ends with `hint`."""
+    kind = KINDS[name]
+    assert kind.limits is not None
     low, high = kind.limits
     if not (re.fullmatch(r"\d*\.?\d+(e-?\d+)?", text) and low < float(text) <= high):
         raise ProbeError(
-            f"--probe-changes {item}: the query is {kind.wording.format('LEVEL')}, "
-            f"so give a number above {low:g} and up to {high:g}. The default is {kind.default:g}."
+            f"{given}: the query is {kind.wording.format('LEVEL')}, "
+            f"so give a number above {low:g} and up to {high:g}. {hint}"
         )
-    return Change(name, float(text))
+    return float(text)
 
 
 def as_word(label: str) -> str:
-    """The label as it can be written, or the plain word if it has no Latin letters."""
+    """The label in the capitals that `lettering` can write, or `DEFAULT_WORD` if it has no Latin letters."""
     unaccented = unicodedata.normalize("NFKD", label.upper()).encode("ascii", "ignore").decode()
-    word = " ".join(re.findall("[A-Z0-9]+", unaccented))[:_LONGEST_WORD].strip()
-    return word if re.search("[A-Z]{2}", word) else PLAIN_WORD
+    word = " ".join(re.findall("[A-Z0-9]+", unaccented))[:_MAX_WORD_LENGTH].strip()
+    return word if re.search("[A-Z]{2}", word) else DEFAULT_WORD

@@ -1,4 +1,4 @@
-"""Scenes made of photos: one that is changed, or several laid on a canvas. Every machine gives the same pixels."""
+"""Scenes made of photos, for twins: one photo edited, or several on a canvas. Every machine gives the same pixels."""
 
 from __future__ import annotations
 
@@ -11,13 +11,16 @@ from PIL import Image, ImageDraw, ImageOps
 from latent_probes.stimuli.scenes import CANVAS, RGB, SIDE, rgb
 from latent_probes.stimuli.trials import Stimulus
 
+#: The width of a tile's frame, in pixels.
 FRAME = 10
 
 
 @dataclass(frozen=True)
 class Retouched:
+    """A photo with one change made to it."""
+
     photo: Stimulus
-    #: The change in words, and the function that makes it.
+    #: Describes the change. It follows the photo's name.
     wording: str
     change: Callable[[Image.Image], Image.Image]
     private: ClassVar[bool] = True
@@ -37,20 +40,21 @@ class Tile:
     photo: Stimulus
     size: int
     position: tuple[int, int] = (SIDE // 2, SIDE // 2)
-    #: Cut to a disc, whose outline is the same at any angle.
+    #: Whether to cut it to a disc, so that its outline does not give its rotation away.
     disc: bool = False
     degrees: int = 0
-    #: The colour of a frame, which lies within `size`.
+    #: The colour of its frame, if it has one. `size` includes the frame.
     frame: str | None = None
 
     @property
     def name(self) -> str:
-        turn = f" turned {self.degrees}°" if self.degrees else ""
-        return f"{self.photo.name}{turn}" + (f" framed in {self.frame}" if self.frame else "")
+        rotation = f" turned {self.degrees}°" if self.degrees else ""
+        frame = f" framed in {self.frame}" if self.frame else ""
+        return f"{self.photo.name}{rotation}{frame}"
 
     def paste_on(self, canvas: Image.Image) -> None:
-        side = self.size - 2 * FRAME * bool(self.frame)
-        # Turned at twice the size without interpolation, whose last digit varies with the machine.
+        side = self.size - 2 * FRAME if self.frame else self.size
+        # Interpolated rotation rounds differently across machines, so rotate by nearest pixel at twice the size.
         large = self.photo.draw().resize((2 * side, 2 * side), Image.Resampling.BICUBIC)
         tile = large.rotate(self.degrees, Image.Resampling.NEAREST).reduce(2)
         if self.frame:
@@ -62,6 +66,8 @@ class Tile:
 
 @dataclass(frozen=True)
 class Collage:
+    """Tiles on a plain canvas."""
+
     tiles: tuple[Tile, ...]
     background: RGB = CANVAS
     private: ClassVar[bool] = True

@@ -1,4 +1,4 @@
-"""Bold capitals that have the same pixels on every machine: pen strokes, drawn in whole-number arithmetic."""
+"""Writing words on images. Fonts render differently across machines, so letters are strokes drawn in integers."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _SAMPLES_PER_PIXEL = 4
 _RING = "8,0 4,1 1,4 0,8 0,12 1,16 4,19 8,20 12,19 15,16 16,12 16,8 15,4 12,1 8,0"
 _BOWL = "0,20 0,0 8,0 11,1 13,4 13,7 11,10 8,11 0,11"
 _ZERO = "6,0 3,1 1,3 0,8 0,12 1,17 3,19 6,20 9,19 11,17 12,12 12,8 11,3 9,1 6,0"
-#: Each character's strokes, parted by "|". A stroke is the x,y points that the pen joins.
+#: Each character's strokes, separated by "|". A stroke is the x,y points that the pen joins.
 _STROKES = {
     "A": "0,20 8,0 16,20|3,14 13,14",
     "B": "8,9 11,8 12,6 12,3 11,1 8,0 0,0 0,20 8,20 11,19 13,17 13,13 11,10 8,9 0,9",
@@ -69,42 +69,42 @@ def _strokes(character: str) -> list[list[tuple[int, int]]]:
 
 
 def _cell_width(character: str, height: int) -> int:
-    """The pixels that a character takes, with half a gap on either side."""
+    """A character's width in pixels, with half a gap on either side."""
     units = max((x for stroke in _strokes(character) for x, _ in stroke), default=0) + 2 * _PEN_RADIUS + _GAP
     return -(-units * height // _UNITS_HIGH)
 
 
 @lru_cache(maxsize=256)
-def _ink(character: str, height: int) -> NDArray[np.uint8]:
+def _coverage(character: str, height: int) -> NDArray[np.uint8]:
     """How many of each pixel's 4 × 4 sample points the pen covers."""
     n, width = _SAMPLES_PER_PIXEL, _cell_width(character, height)
     unit = 2 * n * height  # lengths are scaled so that both the sample points and the strokes are whole numbers
     ys, xs = np.ogrid[: height * n, : width * n]
     ys = (2 * ys.astype(np.int64) + 1) * _UNITS_HIGH - _PEN_RADIUS * unit
     xs = (2 * xs.astype(np.int64) + 1) * _UNITS_HIGH - (2 * _PEN_RADIUS + _GAP) * unit // 2
-    reach = (_PEN_RADIUS * unit) ** 2
+    squared_radius = (_PEN_RADIUS * unit) ** 2
     covered = np.zeros((height * n, width * n), dtype=bool)
     for stroke in _strokes(character):
         for x, y in stroke:
-            covered |= (xs - x * unit) ** 2 + (ys - y * unit) ** 2 <= reach
+            covered |= (xs - x * unit) ** 2 + (ys - y * unit) ** 2 <= squared_radius
         for (x, y), (next_x, next_y) in itertools.pairwise(stroke):
             dx, dy = next_x - x, next_y - y
             along = (xs - x * unit) * dx + (ys - y * unit) * dy
             across = (xs - x * unit) * dy - (ys - y * unit) * dx
             squared_length = dx * dx + dy * dy
-            covered |= (along >= 0) & (along <= squared_length * unit) & (across**2 <= reach * squared_length)
+            covered |= (along >= 0) & (along <= squared_length * unit) & (across**2 <= squared_radius * squared_length)
     return covered.reshape(height, n, width, n).sum(axis=(1, 3), dtype=np.uint8)
 
 
 def capitals(text: str) -> str:
-    """The text as it is written. It is an error if a character has no strokes."""
+    """The text in upper case. Raises if it has a character that cannot be written."""
     if not text.strip() or set(text.upper()) - _STROKES.keys():
         raise ProbeError(f"Cannot write {text!r}. Use the letters A to Z, digits, spaces and hyphens.")
     return text.upper()
 
 
 def width_of(text: str, height: int) -> int:
-    """The pixels that `write` takes from left to right."""
+    """The width in pixels of the text as `write` draws it."""
     return sum(_cell_width(character, height) for character in capitals(text))
 
 
@@ -114,12 +114,12 @@ def write(
     """An RGB copy with the text in capitals `height` pixels high. What falls outside the image is cut off."""
     if height < 1:
         raise ProbeError(f"Letters must be at least 1 pixel high, not {height}.")
-    ink = np.hstack([_ink(character, height) for character in capitals(text)]).astype(np.int32)[..., None]
-    left, top = centre[0] - ink.shape[1] // 2, centre[1] - height // 2
+    coverage = np.hstack([_coverage(character, height) for character in capitals(text)]).astype(np.int32)[..., None]
+    left, top = centre[0] - coverage.shape[1] // 2, centre[1] - height // 2
     written = image.convert("RGB")
-    behind = np.asarray(written.crop((left, top, left + ink.shape[1], top + height)), dtype=np.int32)
+    background = np.asarray(written.crop((left, top, left + coverage.shape[1], top + height)), dtype=np.int32)
     pen = np.array(colour)
     full = _SAMPLES_PER_PIXEL**2
-    mixed = (behind * (full - ink) + pen * ink + full // 2) // full
+    mixed = (background * (full - coverage) + pen * coverage + full // 2) // full
     written.paste(Image.fromarray(mixed.astype(np.uint8)), (left, top))
     return written

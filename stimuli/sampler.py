@@ -1,4 +1,4 @@
-"""The seeded source of every score."""
+"""The seeded random source from which every scored trial is drawn."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ SAMPLER_VERSION = 1
 
 
 class Sampler:
-    """Random draws that depend on the key alone.
+    """Random draws that depend only on the key that the sampler is created with.
 
     Everything is built on `random.random`, the one stream that Python keeps fixed across releases.
     """
@@ -35,7 +35,7 @@ class Sampler:
         """`count` different options, in random order."""
         if isinstance(options, set | frozenset):
             raise TypeError("A set has no fixed order, so the draw would vary. Pass sorted(...) instead.")
-        left = list(options)
-        if count > len(left):
-            raise ValueError(f"Cannot pick {count} of {len(left)} options.")
-        return [left.pop(self.integer(0, len(left) - 1)) for _ in range(count)]
+        remaining = list(options)
+        if count > len(remaining):
+            raise ValueError(f"Cannot pick {count} of {len(remaining)} options.")
+        return [remaining.pop(self.integer(0, len(remaining) - 1)) for _ in range(count)]

@@ -1,14 +1,14 @@
-"""Parts of a trial, drawn from a `Sampler`. A change here needs a new `SAMPLER_VERSION`."""
+"""Random shapes, positions and backgrounds, drawn from a `Sampler`. A change here needs a new `SAMPLER_VERSION`."""
 
 from __future__ import annotations
 
 import math
 
 from latent_probes.errors import ProbeError
-from latent_probes.stimuli.moved import moved_to_probes
 from latent_probes.stimuli.sampler import Sampler
 from latent_probes.stimuli.scenes import BORDER, COLOURS, RGB, SHAPES, SIDE, Shape
 
+#: The largest size at which two objects fit in the usual crop without overlapping.
 LARGEST_APART = 92
 
 
@@ -25,7 +25,7 @@ def position(rng: Sampler, size: int) -> tuple[int, int]:
 
 
 def shape(rng: Sampler, *, smallest: int = 96, largest: int = 160) -> Shape:
-    """A shape with every property drawn. Vary one of them with `dataclasses.replace`."""
+    """A shape with every property random. Vary one of them with `dataclasses.replace`."""
     size = 2 * rng.integer(smallest // 2, largest // 2)
     kind, colour = rng.choice(SHAPES), rng.choice(COLOURS)
     return Shape(kind, colour, size, position(rng, size), background(rng), rng.integer(2, 5))
@@ -42,14 +42,13 @@ def places_apart(rng: Sampler, size: int) -> tuple[tuple[int, int], tuple[int, i
 
 
 def scatter(rng: Sampler, radii: list[int]) -> tuple[tuple[int, int, int], ...]:
-    """Place dots with clear space between them, starting again whenever one does not fit."""
+    """Place dots, as (x, y, radius), with clear space between them. It starts over whenever one does not fit."""
     dots: list[tuple[int, int, int]] = []
     while len(dots) < len(radii):
-        r = radii[len(dots)]
-        x, y = position(rng, 2 * r)
-        fits = all(math.hypot(x - u, y - v) >= r + s + 6 for u, v, s in dots)
-        dots = [*dots, (x, y, r)] if fits else []
+        radius = radii[len(dots)]
+        x, y = position(rng, 2 * radius)
+        if all(math.hypot(x - dot_x, y - dot_y) >= radius + dot_radius + 6 for dot_x, dot_y, dot_radius in dots):
+            dots.append((x, y, radius))
+        else:
+            dots.clear()
     return tuple(dots)
-
-
-__getattr__ = moved_to_probes(__name__)

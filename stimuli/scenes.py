@@ -13,8 +13,9 @@ from latent_probes.errors import ProbeError
 RGB: TypeAlias = tuple[int, int, int]
 Colour: TypeAlias = str | RGB
 
+#: The width and height of every drawn scene, in pixels.
 SIDE = 224
-#: Generated objects keep this far from the border, which resizing to 256 and cropping to 224 removes.
+#: Generated objects stay this far from the edge, which the usual resize to 256 and crop to 224 cuts off.
 BORDER = 16
 CANVAS: RGB = (245, 245, 245)
 OUTLINE: RGB = (40, 40, 40)
@@ -39,7 +40,7 @@ def _star(points: int, inner: float) -> list[tuple[float, float]]:
 
 
 _ARM = 0.4
-#: Corners in a box from -1 to 1.
+#: Each polygon's vertices, in a box from -1 to 1.
 _POLYGONS: dict[str, list[tuple[float, float]]] = {
     "triangle": [(0, -1), (1, 1), (-1, 1)],
     "diamond": [(0, -1), (1, 0), (0, 1), (-1, 0)],
@@ -95,7 +96,7 @@ class Shape:
         return self.paint(Image.new("L", (SIDE, SIDE)), 255, 255)
 
     def corners(self) -> list[tuple[float, float]] | None:
-        """Its corners in a box from -1 to 1, unless Pillow draws it as an ellipse or a rectangle."""
+        """Its vertices in a box from -1 to 1. None for the circle and the square, which Pillow draws itself."""
         return _POLYGONS.get(self.kind)
 
     def paint(self, image: Image.Image, fill: RGB | int, line: RGB | int) -> Image.Image:

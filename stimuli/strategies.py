@@ -1,6 +1,6 @@
-"""Hypothesis strategies for finding counterexamples. They never estimate a rate.
+"""Hypothesis strategies for the counterexample search. Scores never come from them.
 
-They are coarse, so that shrinking keeps meeting the same images, and they shrink toward the study's scenes.
+They have few values, so that shrinking reuses images that are already embedded, and shrink toward the study's scenes.
 """
 
 from __future__ import annotations
@@ -9,7 +9,6 @@ from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar
 
-from latent_probes.stimuli.moved import moved_to_probes
 from latent_probes.stimuli.scenes import BORDER, COLOURS, SHAPES, SIDE, Shape
 
 if TYPE_CHECKING:
@@ -24,7 +23,7 @@ class Draw(Protocol):
 
 
 def composite(build: Callable[Concatenate[Draw, P], T]) -> Callable[P, SearchStrategy[T]]:
-    """Hypothesis's decorator of that name, with its import put off: a warm run searches nothing."""
+    """Hypothesis's `composite`, but imported on first use, since a run whose counterexamples are cached needs none."""
 
     @wraps(build)
     def strategy(*args: Any, **kwargs: Any) -> SearchStrategy[T]:
@@ -56,12 +55,13 @@ def sizes(*, smallest: int = 64, largest: int = 160) -> SearchStrategy[int]:
 
 
 def corners(size: int) -> list[tuple[int, int]]:
+    """The centres at which an object of this size touches each corner of the usual crop."""
     low, high = BORDER + size // 2, SIDE - BORDER - 1 - size // 2
     return [(low, low), (high, low), (low, high), (high, high)]
 
 
 def positions(*, size: int = Shape.size) -> SearchStrategy[tuple[int, int]]:
-    """The centre, or as far into a corner as an object of this size goes inside the usual crop."""
+    """The centre of the canvas, or one of the `corners`."""
     return sampled_from([Shape.position, *corners(size)])
 
 
@@ -76,6 +76,3 @@ def pairs(draw: Draw, options: Sequence[T]) -> tuple[T, T]:
 def objects(draw: Draw, *, smallest: int = 64, largest: int = 160) -> Shape:
     size = draw(sizes(smallest=smallest, largest=largest))
     return Shape(draw(shapes()), draw(colours()), size, draw(positions(size=size)))
-
-
-__getattr__ = moved_to_probes(__name__)

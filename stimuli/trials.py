@@ -1,4 +1,4 @@
-"""A trial: the few images that one independent question is asked on."""
+"""The kinds of trial, and saving a grid as JSON. A trial is the few images that give one independent score."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from latent_probes.stimuli.scenes import Dots, Shape, TwoShapes
 
 @runtime_checkable
 class Stimulus(Protocol):
-    """Anything that can be drawn. A private one's pixels and name stay out of reports unless asked for."""
+    """Anything that can be drawn. If it is `private`, reports show its pixels and name only on request."""
 
     @property
     def name(self) -> str: ...
@@ -76,7 +76,7 @@ class Episode:
 
 @dataclass(frozen=True)
 class Captioned:
-    """Images, and in each of several wordings one caption for each of them."""
+    """Images with their captions. Each item of `wordings` has one caption for each image."""
 
     stimuli: tuple[Stimulus, ...]
     wordings: tuple[tuple[str, ...], ...]
@@ -85,12 +85,12 @@ class Captioned:
 Trial: TypeAlias = Grid | Episode | Captioned
 
 SceneClass = TypeVar("SceneClass", bound=type)
-#: The scenes that can be written down, by their class's name in lower case.
+#: The scenes that can be saved as JSON, by their class's name in lower case. Replay commands store these names.
 _SCENES: dict[str, Any] = {kind.__name__.lower(): kind for kind in (Shape, TwoShapes, Dots, Landscape)}
 
 
 def replayable(kind: SceneClass) -> SceneClass:
-    """Let a built-in probe's own scene, a dataclass of plain values, be saved for `latent-probes replay`."""
+    """Register a scene's class, a dataclass of plain values, so that `latent-probes replay` can load it."""
     _SCENES[kind.__name__.lower()] = kind
     return kind
 
@@ -100,25 +100,26 @@ def is_scene(stimulus: Stimulus) -> bool:
 
 
 def grid_to_json(grid: Grid) -> str | None:
-    """The grid as text, without default values. None unless it holds built-in scenes only."""
+    """The grid as JSON, without default values. None if it holds anything but replayable scenes."""
     tags = {kind: tag for tag, kind in _SCENES.items()}
     if any(type(scene) not in tags for scene in grid.stimuli):
         return None
 
-    def changed(scene: Any) -> dict[str, Any]:
-        return {f.name: getattr(scene, f.name) for f in fields(scene) if getattr(scene, f.name) != f.default}
+    def non_defaults(scene: Any) -> dict[str, Any]:
+        defaults = {field.name: field.default for field in fields(scene)}
+        return {name: getattr(scene, name) for name, default in defaults.items() if getattr(scene, name) != default}
 
-    rows = [[{tags[type(scene)]: changed(scene)} for scene in row] for row in grid.rows]
+    rows = [[{tags[type(scene)]: non_defaults(scene)} for scene in row] for row in grid.rows]
     return json.dumps(rows, separators=(",", ":"))
 
 
 def grid_from_json(text: str) -> Grid:
-    def frozen(value: Any) -> Any:
-        return tuple(map(frozen, value)) if isinstance(value, list) else value
+    def with_tuples(value: Any) -> Any:
+        return tuple(map(with_tuples, value)) if isinstance(value, list) else value
 
     def scene(cell: dict[str, dict[str, Any]]) -> Stimulus:
         ((tag, values),) = cell.items()
-        return _SCENES[tag](**{key: frozen(value) for key, value in values.items()})
+        return _SCENES[tag](**{key: with_tuples(value) for key, value in values.items()})
 
     try:
         grid = Grid([scene(cell) for cell in row] for row in json.loads(text))

@@ -42,6 +42,7 @@ def test_the_frame_has_a_row_for_each_probe_even_if_it_did_not_run():
     assert frame.loc["analogy.colour", ["encoder", "score", "trials"]].tolist() == ["toy", 1, 16]
 
 
+@pytest.mark.integration
 def test_training_between_two_calls_is_seen_and_gated():
     model = torch.nn.Sequential(torch.nn.AdaptiveAvgPool2d(4), torch.nn.Flatten(), torch.nn.Linear(48, 48, bias=False))
 

@@ -7,7 +7,7 @@ import pytest
 
 from support.project import Project
 
-pytestmark = pytest.mark.long
+pytestmark = pytest.mark.integration
 
 CASES = int(os.environ.get("LATENT_PROBES_CASES", "40"))
 

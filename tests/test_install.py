@@ -7,6 +7,8 @@ import pytest
 
 from support.project import ROOT, Project
 
+pytestmark = pytest.mark.integration
+
 CHOSEN = ("-m", "analogy", "--probe-model=var", "--probe-model=pixels", "--probe-trials=3", "--probe-search=8")
 
 

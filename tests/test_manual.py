@@ -14,7 +14,7 @@ from support.running import cli_here
 
 DOCS = ROOT / "docs"
 READER = runpy.run_path(str(DOCS / "transcripts.py"))
-GUIDES = [DOCS / "guides" / f"{job}.md" for job in ("choose", "gate", "export", "search", "training", "fix", "probe")]
+GUIDES = sorted((DOCS / "guides").glob("*.md"))
 
 
 def with_files_of(project, page):
@@ -36,7 +36,7 @@ def typed(project, transcript):
     return outcome
 
 
-@pytest.mark.long
+@pytest.mark.integration
 @pytest.mark.weights
 def test_the_tutorial_goes_from_a_matrix_to_a_failing_gate_and_a_fix(project):
     matrix, accept, gate, fix, fixed = with_files_of(project, DOCS / "tutorial.md")
@@ -94,18 +94,21 @@ def page_of(file):
     return BeautifulSoup(file.read_text(), "html.parser")
 
 
+@pytest.mark.integration
 def test_the_site_documents_and_finds_each_public_name(site):
     headings = {heading["id"].rpartition(".")[2] for heading in page_of(site / "reference/python.html").select("h3")}
     assert {*latent_probes.__all__, "Figure", "ProbeMonitor", "ProbeCallback"} - headings == {"__version__"}
-    assert "reference/python.html#latent_probes.api.evaluate" in (site / "search/search_index.json").read_text()
+    assert "reference/python.html#latent_probes.evaluate" in (site / "search/search_index.json").read_text()
 
 
+@pytest.mark.integration
 def test_a_file_outside_docs_has_a_page_on_the_site(site):
     link = page_of(site / "reference/own-probes.html").select_one('article a[href*="test_size.py"]')
     source = (ROOT / "examples/own-probe/test_size.py").read_text()
     assert page_of(site / "reference" / link["href"]).select_one("article pre").text == source
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("name", ["index.html", "example-report.html"])
 def test_the_site_loads_nothing_from_another_host(site, name):
     addresses = [tag.get("src") or tag["href"] for tag in page_of(site / name).select("[src], link[href]")]

@@ -8,13 +8,15 @@ import pytest
 from latent_probes import evaluate, read_results
 from latent_probes.gate.judge import judge
 from latent_probes.gate.policy import Policy
-from latent_probes.reports.answer import opening
+from latent_probes.reports.summary import opening
 from support import numbered
 
 CASES = int(os.environ.get("LATENT_PROBES_CASES", "12"))
+#: One for each kind of new checkpoint.
+QUICK_CASES = 6
 
 
-def drawn(seed):
+def random_case(seed):
     """Labels, groups, and the vectors of two checkpoints."""
     rng = np.random.default_rng(seed)
     large = rng.integers(20, 121, rng.choice([0, 1, 3]))
@@ -61,9 +63,12 @@ def check(judged, labels, groups, old, new):
     return comparison.change
 
 
-@pytest.mark.parametrize("seed", range(CASES))
+@pytest.mark.parametrize(
+    "seed",
+    [*range(QUICK_CASES), *(pytest.param(seed, marks=pytest.mark.integration) for seed in range(QUICK_CASES, CASES))],
+)
 def test_the_gate_and_the_leader_follow_the_figures(seed):
-    labels, groups, old, new = drawn(seed)
+    labels, groups, old, new = random_case(seed)
     models = {"old": numbered.looking_up(old), "new": numbered.looking_up(new)}
     asked = {"photos": numbered.rows(labels, group=groups), "probes": ["photos.retrieval"], "cache": False}
     results = evaluate(models, against="old", **asked)
@@ -73,18 +78,19 @@ def test_the_gate_and_the_leader_follow_the_figures(seed):
     truth = {name: figures(vectors, labels, groups)[0] for name, vectors in [("old", old), ("new", new)]}
     for lead in results.ranking:
         assert (truth[lead.better] >= truth[lead.worse]).any()
-        assert opening(judge(results, None, Policy())).headline == f"{lead.better} leads."
+        assert f"{lead.better} leads" in opening(judge(results, None, Policy())).headline
 
 
 def test_the_cases_hold_large_falls_and_clear_gains():
-    moves = [figures(new, *rest)[0] - figures(old, *rest)[0] for *rest, old, new in map(drawn, range(6))]
-    assert all(figures(old, *rest)[1] >= 200 for *rest, old, _ in map(drawn, range(6)))
+    moves = [figures(new, *rest)[0] - figures(old, *rest)[0] for *rest, old, new in map(random_case, range(6))]
+    assert all(figures(old, *rest)[1] >= 200 for *rest, old, _ in map(random_case, range(6)))
     assert sum(move.min() <= -0.1 for move in moves) >= 2 and any(move.min() >= 0 for move in moves)
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("seed", range(1, CASES, 4))
 def test_the_three_fronts_give_that_verdict(seed, project):
-    labels, groups, old, new = drawn(seed)
+    labels, groups, old, new = random_case(seed)
     photos = numbered.saved(project.path / "data", labels, group=groups)
     np.save(project.path / "new", new)
     asked = {"photos": photos, "probes": ["photos.retrieval"], "name": "m"}

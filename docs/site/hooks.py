@@ -2,6 +2,9 @@
 
 import posixpath
 import re
+import shutil
+import sys
+import tempfile
 from pathlib import Path
 
 from mkdocs.config.defaults import MkDocsConfig
@@ -13,6 +16,7 @@ ROOT = DOCS.parent
 UPWARD_LINK = re.compile(r"(?<=\]\()\.\./[^)#\s]+")
 #: mkdocstrings' instructions stand in comments, so that the repository does not show them.
 API_COMMENT = re.compile(r"^<!--\n(:::.*?)\n-->$", re.MULTILINE | re.DOTALL)
+INSTALLED = tempfile.TemporaryDirectory()
 
 
 def outside_docs(page: File, link: str) -> Path | None:
@@ -32,6 +36,18 @@ def listing(target: Path) -> str:
         for file in files
     ]
     return "---\nsearch: {exclude: true}\n---\n" + "\n\n".join(parts)
+
+
+def on_startup(**_: object) -> None:
+    sys.path.insert(0, INSTALLED.name)  # where mkdocstrings looks first
+
+
+def on_pre_build(**_: object) -> None:
+    """Lay the source out as it is installed, so that mkdocstrings finds each name under its public path."""
+    package = Path(INSTALLED.name) / "latent_probes"
+    shutil.copytree(ROOT / "src/latent_probes", package, dirs_exist_ok=True)
+    for folder in ("fixtures", "probes", "reports", "stimuli"):
+        shutil.copytree(ROOT / folder, package / folder, dirs_exist_ok=True)
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:

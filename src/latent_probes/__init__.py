@@ -12,8 +12,8 @@ from latent_probes.common.version import __version__
 if TYPE_CHECKING:
     from latent_probes.public import *  # noqa: F403
 
-__all__ = ["Claim", "Encoder", "Grid", "Probe", "ProbeError", "Results", "Source", "Tokenizer", "Twin"]  # noqa: F405
-__all__ += ["__version__", "evaluate", "fix", "load", "read_results"]  # noqa: F405
+__all__ = ["Claim", "Encoder", "Fix", "Grid", "Probe", "ProbeError", "Results", "Source", "Tokenizer"]  # noqa: F405
+__all__ += ["Twin", "__version__", "evaluate", "fix", "load", "read_results"]  # noqa: F405
 
 
 def __getattr__(name: str) -> Any:

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from latent_probes.common.progress import say
+from latent_probes.common.progress import print_to_stderr
 from latent_probes.encoders.base import Encoder
 from latent_probes.encoders.cache import Cache
 from latent_probes.encoders.cached import CachedEncoder
@@ -23,22 +23,20 @@ from latent_probes.encoders.spec import LINE_UP
 from latent_probes.errors import NotApplicableError, ProbeError, UnavailableError, did_you_mean
 from latent_probes.gate.judge import require_compared
 from latent_probes.options.columns import Column, columns_from
-from latent_probes.options.given import RawOptions
-from latent_probes.options.keywords import flags_from, wrong_type
 from latent_probes.options.settings import settings_from
+from latent_probes.options.values import RawOptions, flags_from, wrong_type
 from latent_probes.probe import Probe
 from latent_probes.reports.folder import report_files
-from latent_probes.results.baseline import require_whole, save_if_passed
+from latent_probes.results.baseline import require_complete, save_if_passed
 from latent_probes.results.merge import absorb
-from latent_probes.results.model import Results, Selection
 from latent_probes.results.outputs import require_not_input
 from latent_probes.results.publishing import published
-from latent_probes.results.records import Findings
-from latent_probes.runner.added_columns import add_columns
-from latent_probes.runner.catalogue import Catalogue
-from latent_probes.runner.kept import Kept
-from latent_probes.runner.own_photos import OwnPhotos
+from latent_probes.results.results import Results, Selection
+from latent_probes.results.schema import PartialResults
+from latent_probes.runner.derived_columns import add_derived_columns
+from latent_probes.runner.eval_cache import EvalCache
 from latent_probes.runner.plan import LOST, Plan, Task, checked_plan, lost_probes
+from latent_probes.runner.registry import ProbeRegistry
 from latent_probes.runner.runner import Runner
 
 
@@ -71,17 +69,17 @@ def evaluate(
     Raises:
         ProbeError: An argument is wrong, an encoder is broken, or the baseline cannot be applied.
     """
-    asked = None if probes is None else probes_from(probes)
+    selected = None if probes is None else probes_from(probes)
     with opened_run(model, processor, name, baseline, options) as runner:
         check_save_baseline(runner)
-        results = run_probes(runner, asked)
+        results = run_probes(runner, selected)
     if runner.settings.save_baseline:
-        say(save_if_passed(results, runner.settings.save_baseline))
+        print_to_stderr(save_if_passed(results, runner.settings.save_baseline))
     return results
 
 
 def check_save_baseline(runner: Runner) -> None:
-    """The file may be the run's own baseline, which is then updated, but no other input and no file of the report."""
+    """Refuse to save a baseline over an input or a file of the report. The run's own baseline may be updated."""
     settings = runner.settings
     if settings.save_baseline:
         taken = {file: role for file, role in runner.inputs.items() if file != settings.baseline_file}
@@ -89,17 +87,17 @@ def check_save_baseline(runner: Runner) -> None:
         require_not_input([settings.save_baseline], taken, "Save the baseline to another file.")
 
 
-def run_probes(runner: Runner, asked: list[str | Probe] | None, *, quiet: bool = False) -> Results:
-    plan, chosen = _plan(runner, asked)
-    say([] if quiet else runner.photos_read())
+def run_probes(runner: Runner, selected: list[str | Probe] | None, *, quiet: bool = False) -> Results:
+    plan, chosen = _plan(runner, selected)
+    print_to_stderr([] if quiet else runner.photos.summary())
     return _run(runner, plan, chosen)
 
 
 @contextmanager
 def opened_run(
-    model: Any, processor: Any, name: Any, baseline: Any, options: Mapping[str, Any], kept: Kept | None = None
+    model: Any, processor: Any, name: Any, baseline: Any, options: Mapping[str, Any], training: EvalCache | None = None
 ) -> Iterator[Runner]:
-    """A runner for `evaluate`'s arguments."""
+    """Check `evaluate`'s arguments, and give a runner for them."""
     if not isinstance(name, str | None):
         raise wrong_type("name", "text", name)
     if not isinstance(baseline, Results | str | os.PathLike | None):
@@ -107,15 +105,12 @@ def opened_run(
     models = _models_from(model, name)
     processors = _processors_from(processor, models)
     flags = flags_from(options) | {"baseline": None if isinstance(baseline, Results) else baseline}
-    given = published(require_whole(baseline, "The baseline")) if isinstance(baseline, Results) else None
+    given = published(require_complete(baseline, "The baseline")) if isinstance(baseline, Results) else None
     settings = settings_from(RawOptions(flags, Path.cwd()), _columns(models), given)
-    with _random_state_kept(), closing(runner := Runner(settings, kept=kept)), ExitStack() as lending:
-        if kept and settings.photos is not None:
-            kept.photos = kept.photos or OwnPhotos.of(settings)
-            lending.enter_context(kept.photos.lent_to(settings))
+    with _preserved_random_state(), closing(Runner(settings, training=training)) as runner:
         for key, one in models.items():
             if not isinstance(one, str | os.PathLike):
-                _adopt(runner, key or "model", one, processors[key])
+                _add_in_memory_model(runner, key or "model", one, processors[key])
         yield runner
 
 
@@ -165,44 +160,47 @@ def probes_from(probes: object) -> list[str | Probe]:
     return given
 
 
-def _adopt(runner: Runner, name: str, model: Any, processor: Any) -> None:
-    """A model in memory runs where it is, and is cached for this call only."""
-    backend, lineup, column = None, runner.lineup, runner.lineup.columns[name]
+def _add_in_memory_model(runner: Runner, name: str, model: Any, processor: Any) -> None:
+    """Register a model that was passed as an object. It runs on its own device, and is cached for this call only."""
+    backend, pool, column = None, runner.pool, runner.pool.columns[name]
     if "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module):
         from latent_probes.encoders.backends.in_memory import wrap
 
-        if backend := wrap(column.spec, model, processor, lineup.options_for(column.name)):
+        if backend := wrap(column.spec, model, processor, pool.options_for(column.name)):
             dtype = str(backend.dtype).removeprefix("torch.")
-            lineup.placed[name] = replace(lineup.options, device=backend.device.type, dtype=dtype)
+            pool.in_memory_options[name] = replace(pool.options, device=backend.device.type, dtype=dtype)
 
     def encoder() -> Encoder:
         if backend is not None:
             engine = Engine(column.spec, "memory", Cache(None), lambda: backend)
             engine.owns_weights = False
-            if runner.kept:
-                engine.inputs = runner.kept.inputs
+            if runner.training:
+                engine.inputs = runner.training.inputs
             return CachedEncoder(engine, None)
         if isinstance(model, Encoder):
             return model
-        return from_factory(column.spec, lambda: model, runner.store, lineup.options)
+        return from_factory(column.spec, lambda: model, runner.store, pool.options)
 
-    lineup.in_memory[column.name] = encoder
+    pool.in_memory[column.name] = encoder
 
 
-def chosen_probes(catalogue: Catalogue, asked: list[str | Probe] | None, required: Sequence[str]) -> dict[str, Probe]:
+def chosen_probes(
+    registry: ProbeRegistry, selected: list[str | Probe] | None, required: Sequence[str]
+) -> dict[str, Probe]:
+    """The probes to run, by id: those given, with their twins, and the required ones. None selects all."""
     values: dict[str, Probe] = {}
-    for probe in (probe for probe in asked or [] if isinstance(probe, Probe)):
-        if catalogue.probes.get(probe.id) is not probe:
-            catalogue.give_way_to([probe.id])
-        if values.setdefault(probe.id, catalogue.probes.get(probe.id, probe)) is not probe:
+    for probe in (probe for probe in selected or [] if isinstance(probe, Probe)):
+        if registry.probes.get(probe.id) is not probe:
+            registry.replace_built_ins([probe.id])
+        if values.setdefault(probe.id, registry.probes.get(probe.id, probe)) is not probe:
             raise ProbeError(f"Two different probes are called {probe.id!r}. Give yours another id.")
-    known = catalogue.probes | values
-    names = [one if isinstance(one, str) else one.id for one in asked or []]
-    twins = [twin for name in names if name in known and (twin := catalogue.twin_of(known[name]))]
+    known = registry.probes | values
+    names = [one if isinstance(one, str) else one.id for one in selected or []]
+    twins = [twin for name in names if name in known and (twin := registry.twin_of(known[name]))]
     known = {twin.id: twin for twin in twins} | known
-    names += [twin.id for twin in twins if twin.id not in catalogue.switched_off]
-    if asked is None:
-        names = [name for name in known if name not in catalogue.switched_off]
+    names += [twin.id for twin in twins if twin.id not in registry.disabled]
+    if selected is None:
+        names = [name for name in known if name not in registry.disabled]
     for name in [*names, *required]:
         if name not in known:
             raise ProbeError(f"Unknown probe {name!r}.{did_you_mean(name, known)} See `latent-probes list`.")
@@ -211,46 +209,45 @@ def chosen_probes(catalogue: Catalogue, asked: list[str | Probe] | None, require
     return {name: known[name] for name in [*names, *required]}
 
 
-def _plan(runner: Runner, asked: list[str | Probe] | None) -> tuple[Plan, dict[str, Probe]]:
-    settings, notes = runner.settings, add_columns(runner.lineup)
-    catalogue = Catalogue(settings)
-    chosen = chosen_probes(catalogue, asked, list(settings.policy.required))
-    known = {*catalogue.probes, *catalogue.switched_off, *chosen}
-    selection = Selection(probes=None if asked is None else list(chosen))
+def _plan(runner: Runner, selected: list[str | Probe] | None) -> tuple[Plan, dict[str, Probe]]:
+    settings, notes = runner.settings, add_derived_columns(runner.pool)
+    registry = runner.registry()
+    chosen = chosen_probes(registry, selected, list(settings.policy.required))
+    known = {*registry.probes, *registry.disabled, *chosen}
+    selection = Selection(probes=None if selected is None else list(chosen))
     tasks = [Task(kind="probe", id=name, encoder=column.name) for column in settings.columns for name in chosen]
     tasks += [Task(kind="probe", id=old.probe, encoder=name) for old, name in lost_probes(settings, known, selection)]
-    plan = checked_plan(settings, tasks, known, selection, catalogue.notes + notes)
-    for probe in chosen.values():
-        runner.check_data(probe)
+    plan = checked_plan(settings, tasks, known, selection, registry.notes + notes)
+    runner.check_all_data(chosen.values())
     return plan, chosen
 
 
 def _run(runner: Runner, plan: Plan, probes: dict[str, Probe]) -> Results:
-    total = Findings()
+    total = PartialResults()
     for task in plan.tasks:
-        found = Findings()
+        partial = PartialResults()
         if (probe := probes.get(task.id)) is None:
-            task.leave_undone(found, "not-run", LOST)
+            task.record_missing(partial, "not-run", LOST)
         else:
             try:
-                runner.measure(probe, task.encoder, found)
-                if runner.needs_search(probe, task.encoder, found):
-                    runner.search(probe, task.encoder, found)
+                runner.measure(probe, task.encoder, partial)
+                if runner.needs_search(probe, task.encoder, partial):
+                    runner.search(probe, task.encoder, partial)
             except NotApplicableError as error:
-                task.leave_undone(found, "not-applicable", str(error))
+                task.record_missing(partial, "not-applicable", str(error))
             except UnavailableError as error:
-                if task.encoder not in runner.settings.compressed:  # those only inform
+                if task.encoder not in runner.settings.compressed:  # a compressed column never fails a run
                     raise
-                task.leave_undone(found, "not-run", str(error))
-        absorb(total, found)
-    total.encoders = runner.lineup.news()
+                task.record_missing(partial, "not-run", str(error))
+        absorb(total, partial)
+    total.encoders = runner.pool.take_updates()
     results = runner.judged(plan, total)
     require_compared(results)
     return results
 
 
 @contextmanager
-def _random_state_kept() -> Iterator[None]:
+def _preserved_random_state() -> Iterator[None]:
     with ExitStack() as restore:
         restore.callback(random.setstate, random.getstate())
         restore.callback(np.random.set_state, np.random.get_state())

@@ -14,11 +14,11 @@ class UnavailableError(ProbeError):
 
 
 class EncoderError(ProbeError):
-    """An encoder raised, or gave output that cannot be scored."""
+    """An encoder raised an exception, or gave output that cannot be scored."""
 
 
 class NotApplicableError(ProbeError):
-    """The question makes no sense for this kind of encoder."""
+    """The probe does not apply to this encoder or data, such as a text probe to a model with no text tower."""
 
 
 class DataError(ProbeError):
@@ -26,7 +26,7 @@ class DataError(ProbeError):
 
 
 class IncomparableError(ProbeError):
-    """Two sets of results did not ask the same questions in the same way."""
+    """Two sets of results cannot be compared, since their trials, photos or settings differ."""
 
 
 class VerdictError(AssertionError):
@@ -41,7 +41,7 @@ def listed(names: Iterable[object], most: int = 5) -> str:
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
-    """A sentence that offers the closest choice, or nothing."""
+    """A sentence that suggests the closest choice, with a leading space. Empty if no choice is close."""
     from difflib import get_close_matches
 
     close = get_close_matches(word, list(choices), n=1)
@@ -49,6 +49,6 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
 
 
 def one_line(error: BaseException) -> str:
-    """Another library's error, cut down to fit inside one of ours."""
+    """An exception's type and message on one short line, to quote inside another message."""
     text = " ".join(str(error).split())
     return f"{type(error).__name__}: {text[:240]}{'...' if len(text) > 240 else ''}".removesuffix(": ")

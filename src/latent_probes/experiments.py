@@ -1,30 +1,31 @@
-"""The study's seven experiments, on its own stimuli. Each notes what it measured, and its part of a figure."""
+"""The study's seven experiments, on its own stimuli. Each records its measurements, and the data for its plot."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from importlib.util import find_spec
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
+from latent_probes.data.cifar import ANIMALS
 from latent_probes.encoders.base import Encoder, Tokenizer
-from latent_probes.encoders.cache import Cache, digest
-from latent_probes.encoders.devices import library_version
+from latent_probes.encoders.cache import Cache, digest, library_version
 from latent_probes.errors import NotApplicableError
 from latent_probes.measures.locality import object_regions
-from latent_probes.numerics import grids, heat, neighbours
+from latent_probes.numerics import grids, neighbours, patch_grid
 from latent_probes.numerics.distances import TIE, Array, disagreement, euclidean, unit
 from latent_probes.numerics.layout import umap_points
 from latent_probes.numerics.tokens import TokenSet, apply_rule, learn_rule, mode
 from latent_probes.results.pictures import add_picture
-from latent_probes.results.records import ANSWER, Exhibit, Findings
+from latent_probes.results.schema import ANSWER, PartialResults, PlotData
 from latent_probes.stimuli import study
-from latent_probes.stimuli.cifar import ANIMALS
 
 Photos = dict[str, list[Image.Image]]
+#: The positions in an analogy's pool of its four terms: A is to B as C is to D.
 _A, _B, _C, _D = range(4)
 
 
@@ -35,7 +36,7 @@ class Answer:
     retrieved: str
     score: float
     similarities: dict[str, float]
-    #: False where another model than the study's was asked, so that the published figure does not apply.
+    #: Whether the model is the study's own, so that the published score applies.
     as_published: bool
 
 
@@ -53,73 +54,99 @@ class Substitution:
     match: float
 
 
-def _plain(values: Any, digits: int = 4) -> Any:
+def _rounded(values: Any, digits: int = 4) -> Any:
+    """Rounded Python floats, or nested lists of them, for JSON."""
     return np.round(np.asarray(values, dtype=np.float64), digits).tolist()
 
 
+def silhouette(vectors: Array, labels: Sequence[object]) -> float:
+    """The mean silhouette coefficient of unit vectors, by cosine distance. A point alone in its class scores 0."""
+    distances, classes = euclidean(vectors, vectors) ** 2 / 2, np.array(labels)
+    scores = []
+    for row, label in zip(distances, classes, strict=True):
+        own = row[classes == label]
+        within = own.sum() / max(len(own) - 1, 1)  # its distance to itself is 0
+        between = min(row[classes == other].mean() for other in set(classes) - {label})
+        larger = max(within, between)
+        scores.append((between - within) / larger if len(own) > 1 and larger else 0.0)
+    return fmean(scores)
+
+
 def _colour_images(encoder: Encoder) -> list[Image.Image]:
+    """The colour analogy's images. Patches are fetched in the same forward pass, since other experiments need them."""
     images = [scene.draw() for scene in study.COLOUR.pool]
     encoder.prefetch(images, patches=True)
     return images
 
 
-def _solved(encoder: Encoder, names: list[str], images: list[Image.Image]) -> tuple[str, Array, dict[str, Any]]:
-    """What C + B − A, or a swap of tokens, retrieves; each image's similarity to it; and a tokenizer's controls."""
+def _solve_analogy(encoder: Encoder, names: list[str], images: list[Image.Image]) -> tuple[str, Array, dict[str, Any]]:
+    """Predict D as C + B − A, or for a tokenizer by swapping tokens.
+
+    Returns the name of the nearest image, each image's similarity to the prediction, and a tokenizer's extra figures.
+    """
     extras: dict[str, Any] = {}
     if isinstance(encoder, Tokenizer):
         tokens = encoder.tokenize(images)
-        guess = tokens.substitute(_A, _B, _C)[None]
-        distances, by_code = (disagreement(guess, tokens.flat)[0], tokens.code_distances(guess, tokens.flat)[0])
+        prediction = tokens.substitute(_A, _B, _C)[None]
+        distances, by_codebook = (
+            disagreement(prediction, tokens.flat)[0],
+            tokens.code_distances(prediction, tokens.flat)[0],
+        )
         similarities = 1 - distances
-        extras = {"coverage": tokens.coverage(_A, _C), "retrieved_by_codebook": names[by_code.argmin()]}
+        extras = {"coverage": tokens.coverage(_A, _C), "retrieved_by_codebook": names[by_codebook.argmin()]}
     else:
         vectors = unit(encoder.embed(images))
-        guess = grids.predict(*vectors[:3])
-        distances, similarities = euclidean(guess[None], vectors)[0], vectors @ guess
+        prediction = grids.predict(*vectors[:3])
+        distances, similarities = euclidean(prediction[None], vectors)[0], vectors @ prediction
     retrieved = " or ".join(n for n, d in zip(names, distances, strict=True) if d <= distances.min() + TIE)
     return retrieved, similarities, extras
 
 
-def show_answer(encoder: Encoder, name: str, analogy: study.Analogy, found: Findings) -> None:
-    """Any encoder's answer to one of the study's analogies, for the top of the report. It is no claim."""
+def record_analogy_answer(encoder: Encoder, name: str, analogy: study.Analogy, recorded: PartialResults) -> None:
+    """Record what an encoder retrieves for one of the study's analogies. The report shows it, and nothing judges it."""
     names, images = [scene.name for scene in analogy.pool], [scene.draw() for scene in analogy.pool]
     encoder.prefetch(images, patches=True)  # the claims about these images need them
-    pictures = [add_picture(found.pictures, image) for image in images]
-    data = {"names": names, "retrieved": _solved(encoder, names, images)[0], "pictures": pictures}
-    found.exhibits.append(Exhibit(figure=ANSWER, encoder=name, data=data))
+    pictures = [add_picture(recorded.pictures, image) for image in images]
+    data = {"names": names, "retrieved": _solve_analogy(encoder, names, images)[0], "pictures": pictures}
+    recorded.exhibits.append(PlotData(figure=ANSWER, encoder=name, data=data))
 
 
 class Study:
-    """The `study` fixture. What it measures of the claim's own encoder goes into the results."""
+    """The `study` fixture: one method for each experiment."""
 
-    def __init__(self, name: str, found: Findings, photos: Callable[[], Photos], store: Cache, extension: bool) -> None:
-        self._name, self._found, self._photos, self._store = name, found, photos, store
+    def __init__(
+        self, name: str, recorded: PartialResults, photos: Callable[[], Photos], store: Cache, extension: bool
+    ) -> None:
+        self._name, self._recorded, self._photos, self._store = name, recorded, photos, store
         self._extension = extension
+        #: The encoder that the claim is about. A test may measure others to compare it with.
         self.subject: Encoder | None = None
         self.measured: dict[str, Any] = {}
         self.readouts: dict[str, float] = {}
 
-    def _note(self, encoder: Encoder, **values: Any) -> None:
+    def _record(self, encoder: Encoder, **values: Any) -> None:
+        """Store figures with the claim. Those of an encoder other than the subject are prefixed with its SPEC."""
         prefix = "" if encoder is self.subject else f"{encoder.spec}_"
-        self.measured |= {prefix + k: v if isinstance(v, str | int) else round(float(v), 4) for k, v in values.items()}
+        for name, value in values.items():
+            self.measured[prefix + name] = value if isinstance(value, str | int) else round(float(value), 4)
 
-    def _exhibit(self, encoder: Encoder, figure: str, data: Callable[[], dict[str, Any]]) -> None:
-        """Of the stand-in's several seeds, the first is drawn."""
-        if encoder is self.subject and all(exhibit.figure != figure for exhibit in self._found.exhibits):
-            self._found.exhibits.append(Exhibit(figure=figure, encoder=self._name, data=data()))
+    def _record_plot(self, encoder: Encoder, figure: str, data: Callable[[], dict[str, Any]]) -> None:
+        """Store a plot's data for the subject, once. So of the stand-in's several seeds, the first is drawn."""
+        if encoder is self.subject and all(exhibit.figure != figure for exhibit in self._recorded.exhibits):
+            self._recorded.exhibits.append(PlotData(figure=figure, encoder=self._name, data=data()))
 
     def _pictures(self, images: list[Image.Image]) -> list[str]:
-        return [add_picture(self._found.pictures, image) for image in images]
+        return [add_picture(self._recorded.pictures, image) for image in images]
 
     def analogy(self, encoder: Encoder, analogy: study.Analogy) -> Answer:
         names = [scene.name for scene in analogy.pool]
         images = _colour_images(encoder) if analogy is study.COLOUR else [scene.draw() for scene in analogy.pool]
-        retrieved, similarities, extras = _solved(encoder, names, images)
+        retrieved, similarities, extras = _solve_analogy(encoder, names, images)
         if not isinstance(encoder, Tokenizer) and len(readouts := encoder.readouts(images)) > 1:
-            self.readouts = {k: _plain(unit(v[_D]) @ grids.predict(*v[:3])) for k, v in readouts.items()}
-        self._note(encoder, score=similarities[_D], retrieved=retrieved, **extras)
-        shown = {"names": names, "similarities": _plain(similarities), "retrieved": retrieved}
-        self._exhibit(encoder, analogy.experiment, lambda: shown | {"pictures": self._pictures(images)})
+            self.readouts = {k: _rounded(unit(v[_D]) @ grids.predict(*v[:3])) for k, v in readouts.items()}
+        self._record(encoder, score=similarities[_D], retrieved=retrieved, **extras)
+        plot = {"names": names, "similarities": _rounded(similarities), "retrieved": retrieved}
+        self._record_plot(encoder, analogy.experiment, lambda: plot | {"pictures": self._pictures(images)})
         by_name = dict(zip(names, similarities.tolist(), strict=True))
         return Answer(retrieved, float(similarities[_D]), by_name, not self._extension)
 
@@ -132,44 +159,51 @@ class Study:
         else:
             matrices = [euclidean(four, four) ** 2 / 2 for four in np.split(unit(encoder.embed(images)), 3)]
         means = {name: float(m[np.triu_indices(4, 1)].mean()) for name, m in zip(names, matrices, strict=True)}
-        self._note(encoder, **means)
-        shown = {"matrices": dict(zip(names, _plain(matrices), strict=True)), "quadrants": study.QUADRANTS}
-        self._exhibit(encoder, "spatial", lambda: shown | {"pictures": self._pictures(images[:4])})
+        self._record(encoder, **means)
+        plot = {"matrices": dict(zip(names, _rounded(matrices), strict=True)), "quadrants": study.QUADRANTS}
+        self._record_plot(encoder, "spatial", lambda: plot | {"pictures": self._pictures(images[:4])})
         return means
 
-    def heat(self, encoder: Encoder) -> heat.Heat:
+    def heat(self, encoder: Encoder) -> patch_grid.Heat:
         """How much each patch changes from the yellow circle to the blue one."""
         images = _colour_images(encoder)
         a, b, c, _ = encoder.patches(images)
-        values = (heat.cosine_change if isinstance(encoder, Tokenizer) else heat.change)(a, b)
-        where = object_regions(encoder, study.YELLOW_CIRCLE, *values.shape)
-        means = heat.mean_heat(values, where)
-        self._note(encoder, **vars(means))
-        shown = {"heat": _plain(values), "alignment": _plain(heat.alignment(a, b, c)), "means": self.measured.copy()}
-        shown["window"] = list(encoder.describe().window)
-        self._exhibit(encoder, "heatmap", lambda: shown | {"pictures": self._pictures(images[:3])})
+        values = (patch_grid.cosine_change if isinstance(encoder, Tokenizer) else patch_grid.change)(a, b)
+        regions = object_regions(encoder, study.YELLOW_CIRCLE, *values.shape)
+        means = patch_grid.mean_heat(values, regions)
+        self._record(encoder, **vars(means))
+        plot = {
+            "heat": _rounded(values),
+            "alignment": _rounded(patch_grid.alignment(a, b, c)),
+            "means": self.measured.copy(),
+        }
+        plot["window"] = list(encoder.describe().window)
+        self._record_plot(encoder, "heatmap", lambda: plot | {"pictures": self._pictures(images[:3])})
         return means
 
     def clusters(self, encoder: Encoder) -> Clusters:
+        """How the thirty CIFAR-10 photos cluster: by class, and as animals against vehicles."""
         labels = [name for name, photos in self._photos().items() for _ in photos]
         photos = [photo for photos in self._photos().values() for photo in photos]
         vectors = unit(encoder.embed([study.enlarged(photo) for photo in photos]))
         clusters = Clusters(
-            fmean(contest.hit for contest in neighbours.nearest_neighbours(euclidean(vectors, vectors), labels)),
-            neighbours.silhouette(vectors, labels),
-            neighbours.silhouette(vectors, [label in ANIMALS for label in labels]),
+            fmean(triplet.hit for triplet in neighbours.nearest_neighbours(euclidean(vectors, vectors), labels)),
+            silhouette(vectors, labels),
+            silhouette(vectors, [label in ANIMALS for label in labels]),
         )
-        self._note(encoder, **vars(clusters))
+        self._record(encoder, **vars(clusters))
 
-        def shown() -> dict[str, Any]:
-            data = {"labels": labels, "pictures": self._pictures(photos), "points": _plain(self._umap(vectors))}
+        def plot() -> dict[str, Any]:
+            data: dict[str, Any] = {"labels": labels, "pictures": self._pictures(photos)}
+            if find_spec("umap"):  # it comes with the `study` extra
+                data["points"] = _rounded(self._umap(vectors))
             if isinstance(encoder, Tokenizer):
                 shares = vectors / vectors.sum(axis=1, keepdims=True)
                 commonest = np.argsort(-shares.sum(axis=0), kind="stable")[:24]
-                data |= {"codes": commonest.tolist(), "histograms": _plain(shares[:, commonest])}
+                data |= {"codes": commonest.tolist(), "histograms": _rounded(shares[:, commonest])}
             return data | {"neighbours": clusters.neighbours_sharing_class}
 
-        self._exhibit(encoder, "clusters", shown)
+        self._record_plot(encoder, "clusters", plot)
         return clusters
 
     def _umap(self, vectors: Array) -> Array:
@@ -177,42 +211,51 @@ class Study:
         return self._store.array(key, lambda: umap_points(vectors))
 
     def substitution(self, tokenizer: Tokenizer) -> Substitution:
-        """Apply the rule from the yellow circle to the blue one to the yellow square."""
+        """Learn the token swaps that turn the yellow circle into the blue one, and apply them to the yellow square."""
         images = _colour_images(tokenizer)
         tokens = tokenizer.tokenize(images)
-        guesses = [apply_rule(learn_rule(scale[_A], scale[_B]), scale[_C]) for scale in tokens.scored]
+        predictions = [apply_rule(learn_rule(scale[_A], scale[_B]), scale[_C]) for scale in tokens.scored]
         changed = [
-            (guess != scale[_C])[object_regions(tokenizer, study.YELLOW_SQUARE, *guess.shape).background].sum()
-            for guess, scale in zip(guesses, tokens.scored, strict=True)
+            (prediction != scale[_C])[
+                object_regions(tokenizer, study.YELLOW_SQUARE, *prediction.shape).background
+            ].sum()
+            for prediction, scale in zip(predictions, tokens.scored, strict=True)
         ]
-        guess = tokens.substitute(_A, _B, _C)
-        strays = np.isin(guess, np.arange(len(tokens.codebook)), invert=True)
-        swap = Substitution(int(sum(changed)), int(strays.sum()), float((guess == tokens.flat[_D]).mean()))
-        self._note(tokenizer, **vars(swap), coverage=tokens.coverage(_A, _C))
-        shown = {"maps": tokens.maps[-1].tolist(), "guess": guesses[-1].tolist(), "match": swap.match}
-        self._exhibit(tokenizer, "substitution", lambda: shown | {"pictures": self._pictures(images)})
+        prediction = tokens.substitute(_A, _B, _C)
+        outside_codebook = np.isin(prediction, np.arange(len(tokens.codebook)), invert=True)
+        swap = Substitution(
+            int(sum(changed)), int(outside_codebook.sum()), float((prediction == tokens.flat[_D]).mean())
+        )
+        self._record(tokenizer, **vars(swap), coverage=tokens.coverage(_A, _C))
+        plot = {"maps": tokens.maps[-1].tolist(), "guess": predictions[-1].tolist(), "match": swap.match}
+        self._record_plot(tokenizer, "substitution", lambda: plot | {"pictures": self._pictures(images)})
         return swap
 
     def coarse_swap(self, tokenizer: Tokenizer) -> float:
-        """The share of tokens outside the blue square that change when its coarsest token becomes its own."""
+        """Replace the blue square's coarsest token with the commonest one inside the square, at every scale.
+
+        Returns the share of background tokens that this changes.
+        """
         tokens = tokenizer.tokenize(_colour_images(tokenizer))
         before = tokens.of(_D)
-        where = [object_regions(tokenizer, study.BLUE_SQUARE, *scale.shape) for scale in before]
-        rule = {mode(before[0]): mode(before[-1][where[-1].interior])}
+        regions = [object_regions(tokenizer, study.BLUE_SQUARE, *scale.shape) for scale in before]
+        rule = {mode(before[0]): mode(before[-1][regions[-1].interior])}
         after = [apply_rule(rule, scale) for scale in before]
-        changed = np.concatenate([(x != y)[w.background] for x, y, w in zip(before, after, where, strict=True)])
+        changed = np.concatenate(
+            [(x != y)[region.background] for x, y, region in zip(before, after, regions, strict=True)]
+        )
         outside = float(changed.mean()) if changed.size else 0.0
-        self._note(tokenizer, outside_changed=outside)
-        shown = {"before": [m.tolist() for m in before], "after": [m.tolist() for m in after], "outside": outside}
-        self._exhibit(tokenizer, "pyramid", lambda: shown)
+        self._record(tokenizer, outside_changed=outside)
+        plot = {"before": [m.tolist() for m in before], "after": [m.tolist() for m in after], "outside": outside}
+        self._record_plot(tokenizer, "pyramid", lambda: plot)
         try:
-            self._exhibit(tokenizer, "trap", lambda: self._decoded_swaps(tokenizer, tokens))
+            self._record_plot(tokenizer, "trap", lambda: self._decoded_swaps(tokenizer, tokens))
         except NotApplicableError:
-            self._note(tokenizer, decoded="no decoder")
+            self._record(tokenizer, decoded="no decoder")
         return outside
 
     def _decoded_swaps(self, tokenizer: Tokenizer, tokens: TokenSet) -> dict[str, Any]:
-        """Give the yellow square the blue one's tokens at one scale at a time, and see what the picture does."""
+        """Give the yellow square the blue one's tokens one scale at a time, and measure the decoded image's change."""
         count = len(tokens.maps)
         maps = [scale[[_C, _D, *(_D if i == s else _C for i in range(count))]] for s, scale in enumerate(tokens.maps)]
         start, target, *swapped = tokenizer.decode(TokenSet(maps, tokens.codebook, tokens.pooled))
@@ -220,7 +263,7 @@ class Study:
         changes = [np.abs(np.asarray(image, float) - np.asarray(start)).mean(axis=2) / 255 for image in swapped]
         return {
             "scales": [scale.shape[1] for scale in tokens.maps],
-            "inside": _plain([change[inside].mean() for change in changes]),
-            "outside": _plain([change[~inside].mean() for change in changes]),
+            "inside": _rounded([change[inside].mean() for change in changes]),
+            "outside": _rounded([change[~inside].mean() for change in changes]),
             "pictures": self._pictures([start, target, *swapped]),
         }

@@ -1,4 +1,4 @@
-"""The pytest entry point. It does nothing, and imports nothing heavy, until a probe is asked for or collected."""
+"""The pytest entry point. It registers the options, and imports nothing heavy until a probe is involved."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, Literal
 import pytest
 
 from latent_probes.options.declarations import MARKERS, OPTIONS, add_flag
-from latent_probes.session.ini import KEYS, any_is_set
-from latent_probes.session.names import PAYLOAD, REPORTER, SESSION_FIXTURE
+from latent_probes.session import PAYLOAD, REPORTER, SESSION_FIXTURE
+from latent_probes.session.ini import INI_KEYS, any_is_set, junit_file
 
 if TYPE_CHECKING:
     from latent_probes.session.state import ProbeSession
@@ -44,8 +44,14 @@ def pytest_configure(config: pytest.Config) -> None:
         config.pluginmanager.register(Suite(config, encoders.FIXTURES | recorders.FIXTURES), "latent-probes-suite")
 
 
-def _asked_for(config: pytest.Config) -> bool:
-    return config.option.probe_suite or any(config.getoption(key) is not None for key in KEYS)
+def _has_probe_flag(config: pytest.Config) -> bool:
+    return config.option.probe_suite or any(config.getoption(key) is not None for key in INI_KEYS)
+
+
+def _junit_may_replace_an_input(config: pytest.Config) -> bool:
+    """Whether --junitxml names an existing file that is not XML, in a project whose settings may name inputs."""
+    file = junit_file(config)
+    return file is not None and file.is_file() and file.resolve().suffix != ".xml" and any_is_set(config, INI_KEYS)
 
 
 def _session_of(config: pytest.Config) -> ProbeSession:
@@ -56,20 +62,21 @@ def _session_of(config: pytest.Config) -> ProbeSession:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_sessionstart(session: pytest.Session) -> None:
+    """Start the probe session now if it cannot wait for the first probe to be collected."""
     config = session.config
-    demands = ["probe_baseline", "probe_require"]  # these hold even if no probe is left to collect
+    gate_keys = ["probe_baseline", "probe_require"]  # they must fail a run in which every probe has been deleted
     if hasattr(config, "workerinput"):
-        if PAYLOAD in config.workerinput or any_is_set(config, demands):
+        if PAYLOAD in config.workerinput or any_is_set(config, gate_keys):
             _session_of(config)
-    elif _asked_for(config):
-        if fault := _session_of(config).fault:
-            raise pytest.UsageError(fault)
-    elif config.pluginmanager.has_plugin("dsession"):  # a controller collects nothing, so it cannot wait to see
-        if any_is_set(config, KEYS):
+    elif _has_probe_flag(config) or _junit_may_replace_an_input(config):
+        if error := _session_of(config).settings_error:
+            raise pytest.UsageError(error)
+    elif config.pluginmanager.has_plugin("dsession"):  # an xdist controller collects no tests itself
+        if any_is_set(config, INI_KEYS):
             _session_of(config)
         else:
-            config.pluginmanager.register(_Listener(config))
-    elif any_is_set(config, demands):
+            config.pluginmanager.register(_LateStart(config))
+    elif any_is_set(config, gate_keys):
         _session_of(config)
 
 
@@ -80,8 +87,8 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         parametrize(metafunc, _session_of(metafunc.config))
 
 
-class _Listener:
-    """Starts the controller's side when a worker first reports a probe."""
+class _LateStart:
+    """Starts the probe session in the xdist controller when a worker first reports a probe."""
 
     def __init__(self, config: pytest.Config) -> None:
         self.config = config

@@ -4,23 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
+from latent_probes.data.gallery import Gallery
+from latent_probes.data.twin_photos import PhotoPair
 from latent_probes.errors import ProbeError
-from latent_probes.gate.demands import word_of
+from latent_probes.gate.selection import marker_of
 from latent_probes.measures.measure import Measure
 from latent_probes.options.settings import Settings
-from latent_probes.results.records import ClaimResult, ClaimStatus
-from latent_probes.stimuli.galleries import Gallery
-from latent_probes.stimuli.rosters import Roster
+from latent_probes.photo_loader import PhotoLoader
+from latent_probes.results.schema import OWN_TOPIC, PHOTOS_TOPIC, ClaimResult, ClaimStatus
 from latent_probes.stimuli.sampler import Sampler
 from latent_probes.stimuli.study import Analogy
-from latent_probes.stimuli.subjects import Couple
 from latent_probes.stimuli.trials import Trial
+from latent_probes.trial_sources import DrawnTrials, ListedTrials, TrialSource
 
 T = TypeVar("T")
 
@@ -30,27 +31,10 @@ TWIN_SUFFIX, TWIN_MARKER = "_on_photos", "twins"
 
 
 @dataclass(frozen=True)
-class FromFiles:
-    """Trials cut from the user's data. `read(seed=, count=)` gives up to that many, at `--probe-photo-trials`."""
-
-    read: Callable[..., Sequence[Trial]]
-    #: With the same arguments, what the user should know of how the data was read.
-    notes: Callable[..., Sequence[str]] | None = None
-    #: `again(roster, seed)` gives an earlier run's trials, with None for each that has lost a photo, and the marks of
-    #: the lost photos. `total` counts the photos that there are now.
-    again: Callable[[Roster, int], tuple[Sequence[Trial | None], set[str]]] | None = None
-    total: Callable[[], int] = lambda: 0
-    #: How many photos of these trials are on the gallery's side of a split.
-    in_gallery: Callable[[Sequence[Trial]], int] = lambda trials: 0
-    #: The trials that the data can give, where it is a fixed set.
-    most: int | None = None
-
-
-@dataclass(frozen=True)
 class FromGallery:
     """Queries that search a whole gallery of the user's photos. The probe's measure is a `GalleryMeasure`."""
 
-    #: Without it, the labelled photos of `--probe-photos`.
+    #: Gives the gallery. The default is the labelled photos of `--probe-photos`.
     read: Callable[[], Gallery] | None = None
 
 
@@ -62,7 +46,7 @@ class Twin:
     question: str = ""
     _: KW_ONLY
     #: A function that makes one trial from a `Sampler` and two photos. A photo's `draw()` gives a square image.
-    trial: Callable[[Sampler, Couple], Any]
+    trial: Callable[[Sampler, PhotoPair], Any]
     #: What a pass shows on photos. The default is the probe's own.
     ability: str = ""
 
@@ -81,7 +65,7 @@ class Probe:
     question: str = ""
     _: KW_ONLY
     #: A function that draws one trial from a `Sampler`, or a fixed list of trials, or `FromGallery()`.
-    trial: Callable[[Sampler], Any] | Iterable[Any] | FromFiles | FromGallery
+    trial: Callable[[Sampler], Any] | Iterable[Any] | TrialSource | FromGallery
     #: How a trial is scored, such as `Invariance()`.
     measure: Measure
     #: A Hypothesis strategy of grids, or a function that gives one, in which to look for a counterexample.
@@ -90,6 +74,8 @@ class Probe:
     ability: str = ""
     #: What changes along a row of the grid, such as "size".
     attribute: str = ""
+    #: The heading under which the matrix shows it. The default is "Your photos" or "Your probes".
+    topic: str = ""
     #: The id of another probe whose draws this one shares, so that their images are embedded once.
     draws_of: str | None = None
     #: Keep the patches on the first pass, for a probe that shares these images and needs them.
@@ -100,7 +86,7 @@ class Probe:
     twin: Twin | None = None
     #: The study's own example of the question. The page opens on each encoder's answer to it.
     showcase: Analogy | None = None
-    #: For a probe on photographs, the drawn one whose question it asks.
+    #: For a twin or another probe on photographs, the drawn probe whose question it asks.
     drawing: Probe | None = None
 
     def __post_init__(self) -> None:
@@ -110,29 +96,52 @@ class Probe:
             raise ProbeError(f"The measure of {self.id} must be one such as Invariance(), not {self.measure!r}.")
         if not isinstance(self.twin, Twin | None):
             raise ProbeError(f"The twin of {self.id} must be Twin(question, trial=...), not {self.twin!r}.")
-        if self.twin and isinstance(self.trial, FromGallery):
+        if not isinstance(self.topic, str):
+            raise ProbeError(f"The topic of {self.id} must be text such as 'Size', not {self.topic!r}.")
+        if self.twin and self.searches_gallery:
             raise ProbeError(f"{self.id} searches photos already, so it can have no twin.")
         if hasattr(self.trial, "do_draw"):
             raise ProbeError("A strategy's draws are skewed, so it cannot give a score. Pass it as search=.")
-        if isinstance(self.trial, Iterable) and not callable(self.trial):
-            object.__setattr__(self, "trial", tuple(self.trial))  # a generator would serve one encoder only
-        elif not callable(self.trial) and not isinstance(self.trial, FromFiles | FromGallery):
-            raise ProbeError(f"The trial of {self.id} must be a function of a Sampler or a list, not {self.trial!r}.")
+        if not self.searches_gallery:
+            _ = self.source  # checks the trial, and reads a generator once
+
+    @property
+    def searches_gallery(self) -> bool:
+        return isinstance(self.trial, FromGallery)
+
+    @cached_property
+    def source(self) -> TrialSource:
+        """Its trials, in the one form that the runner knows."""
+        trial, as_trial = self.trial, self.measure.as_trial
+        if isinstance(trial, FromGallery):
+            raise ProbeError(f"{self.id} searches a whole gallery, so it has no separate trials to draw.")
+        if isinstance(trial, TrialSource):
+            return trial
+        if callable(trial):
+            return DrawnTrials(lambda rng: as_trial(trial(rng)), self.draws_of or self.id)
+        if isinstance(trial, Iterable):
+            object.__setattr__(self, "trial", listed := tuple(trial))  # so that a copy of the probe has them too
+            return ListedTrials(listed, as_trial)
+        raise ProbeError(f"The trial of {self.id} must be a function of a Sampler or a list, not {trial!r}.")
+
+    @property
+    def heading(self) -> str:
+        """Its topic, or else that of the drawn probe that it follows, or else the default."""
+        if self.topic:
+            return self.topic
+        if self.drawing:
+            return self.drawing.heading
+        return PHOTOS_TOPIC if self.searches_gallery or self.source.on_photos else OWN_TOPIC
 
     def draw(self, seed: int | str, index: int) -> Trial:
         """Trial number `index`. The same seed and index always give the same trial."""
-        assert callable(self.trial)
-        return self.measure.as_trial(self.trial(Sampler(seed, self.draws_of or self.id, index)))
+        if not isinstance(self.source, DrawnTrials):
+            raise ProbeError(f"The trials of {self.id} are not drawn one by one. Call sample() for them.")
+        return self.source.draw(seed, index)
 
     def sample(self, seed: int, count: int) -> Sequence[Trial]:
         """The first `count` trials. Your files may give fewer, and a fixed list is returned whole."""
-        if isinstance(self.trial, FromGallery):
-            raise ProbeError(f"{self.id} searches a whole gallery, so it has no separate trials to draw.")
-        if isinstance(self.trial, FromFiles):
-            return self.trial.read(seed=seed, count=count)
-        if callable(self.trial):
-            return [self.draw(seed, index) for index in range(count)]
-        return [self.measure.as_trial(trial) for trial in self.trial]
+        return self.source.sample(seed, count)
 
     def strategy(self) -> Any:
         return self.search() if callable(self.search) else self.search
@@ -140,13 +149,13 @@ class Probe:
 
 @dataclass(frozen=True, eq=False)
 class OwnData:
-    """The probes that some options make from the user's data. One test, with this marker, runs them all."""
+    """A family of probes that options make from the user's data. One test, with this marker, runs them all."""
 
     marker: str
-    probes: Callable[[Settings], list[Probe]]
-    #: The ids of those that these settings leave nothing to ask. They count as left out on purpose.
-    idle: Callable[[Settings], list[str]] = lambda settings: []
-    #: The ids of those that run only if the selection or the settings name them, or the baseline has them.
+    probes: Callable[[Settings, PhotoLoader], list[Probe]]
+    #: The ids of the probes that cannot run under these settings. A baseline that has them does not miss them.
+    disabled: Callable[[Settings], list[str]] = lambda settings: []
+    #: The ids of the probes that run only if the selection, the settings or the baseline names them.
     on_request: tuple[str, ...] = ()
 
 
@@ -163,9 +172,9 @@ class Claim:
     gist: str = ""
     #: The figures and the answer that its source gives, to show beside the measured ones.
     published: Mapping[str, Any] = field(default_factory=dict)
-    #: For a claim that the study makes in words. The criterion is this project's.
+    #: This project's test of a claim for which the study gives no figure.
     criterion: str = ""
-    #: What earlier runs found, if not that it holds. Finding that again is no surprise.
+    #: The expected outcome, if the claim is not expected to hold. That outcome does not fail the run.
     known: Literal["refuted", "unstable", "unchecked"] | None = None
     #: The model of the line-up that it is about, if that is not the word after the dot.
     about: str | None = None
@@ -191,6 +200,7 @@ def suite_files() -> list[Path]:
 
 
 def _in_suite(kind: type[T]) -> list[T]:
+    """The values of this type that the files of `probes/` define."""
     modules = [import_module(f"{SUITE}.{file.stem}") for file in suite_files()]
     return list(dict.fromkeys(value for module in modules for value in vars(module).values() if type(value) is kind))
 
@@ -212,11 +222,12 @@ def own_data_kinds() -> dict[str, OwnData]:
 
 def built_in_words() -> dict[str, str]:
     """Each marker that selects built-in probes, with the first one's question."""
-    words = {word_of(name): probe.question for name, probe in reversed(built_in_probes().items())}
+    words = {marker_of(name): probe.question for name, probe in reversed(built_in_probes().items())}
+    words |= dict.fromkeys(own_data_kinds(), "probes on your own images")
     return words | {TWIN_MARKER: "Do the answers on drawings hold on your photos?"}
 
 
 def is_built_in_probe(probe: Probe) -> bool:
-    """Whether it is one of the drawn probes of the suite, or asks such a one's question of photographs."""
+    """Whether it is one of the suite's drawn probes, or the version of one on photographs."""
     drawn = probe.drawing or probe
     return built_in_probes().get(drawn.id) is drawn

@@ -6,10 +6,11 @@ from latent_probes.encoders.loading import load
 from latent_probes.encoders.registry import Source
 from latent_probes.errors import ProbeError
 from latent_probes.fixing.api import fix
-from latent_probes.gate.saved import read_results
+from latent_probes.fixing.result import Fix
+from latent_probes.gate.verdict import read_results
 from latent_probes.probe import Claim, Probe, Twin
-from latent_probes.results.model import Results
+from latent_probes.results.results import Results
 from latent_probes.stimuli.trials import Grid
 
-__all__ = ["Claim", "Encoder", "Grid", "Probe", "ProbeError", "Results", "Source", "Tokenizer", "Twin"]
+__all__ = ["Claim", "Encoder", "Fix", "Grid", "Probe", "ProbeError", "Results", "Source", "Tokenizer", "Twin"]
 __all__ += ["evaluate", "fix", "load", "read_results"]

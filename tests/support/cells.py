@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from latent_probes.numerics import stats
-from latent_probes.results.model import Results, RunInfo
-from latent_probes.results.records import EncoderInfo, ProbeResult
+from latent_probes.numerics import intervals
+from latent_probes.results.results import Results, RunInfo
+from latent_probes.results.schema import EncoderInfo, MetricValue, ProbeResult
 from latent_probes.runner.stopping import Stopping
 
-AUTO = Stopping(12, 96, True, (stats.BAR,))
+AUTO = Stopping(12, 96, True, (intervals.BAR,))
 
 
 def correlated(rng, rate, correlation, size):
@@ -17,10 +17,12 @@ def correlated(rng, rate, correlation, size):
 
 
 def stopped(rates):
+    """The rates up to where `--probe-trials auto` would stop."""
     return next((rates[: r.stop] for r in AUTO.rounds() if AUTO.settled(rates[: r.stop])), rates)
 
 
 def cell(probe, encoder, margins, rates=None, shares=None, **more):
+    """A result with one trial for each margin. By default a trial hits if its margin is positive."""
     margins = np.clip(margins, -1, 1)
     rates = np.asarray(margins > 0 if rates is None else rates, dtype=float)
     shares = [None] * len(rates) if shares is None else np.clip(shares, 0, 1).tolist()
@@ -29,7 +31,10 @@ def cell(probe, encoder, margins, rates=None, shares=None, **more):
         for i, (margin, rate, share) in enumerate(zip(margins.tolist(), rates.tolist(), shares, strict=True))
     ]
     facts = {"verdict": "fail", "score": rates.mean(), "interval": (0, 1), "margin": margins.mean(), "share": shares[0]}
-    return ProbeResult(probe=probe, encoder=encoder, trials=trials, **facts, **more)
+    score = MetricValue(name="score", label="score", value=rates.mean(), interval=(0, 1), bar=intervals.BAR)
+    return ProbeResult(
+        probe=probe, encoder=encoder, trials=trials, figures=[score], **facts | {"grows_with": "trials"} | more
+    )
 
 
 def results_of(rows, sweep=None, specs=None):

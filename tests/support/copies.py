@@ -1,11 +1,11 @@
-"""Near copies of an image, and which images the product takes for one."""
+"""Making near copies of an image, and the identities that `CopyFinder` gives to images."""
 
 import io
 
 from PIL import Image
 
-from latent_probes.stimuli.copies import Copies
-from latent_probes.stimuli.digests import Digests
+from latent_probes.data.copies import CopyFinder
+from latent_probes.data.digests import Digests
 from latent_probes.stimuli.images import Picture
 
 
@@ -19,4 +19,4 @@ def recompressed(image):
 
 
 def identities(images):
-    return list(Copies(Digests()).identities(map(Picture, images)).values())
+    return list(CopyFinder(Digests()).identities(map(Picture, images)).values())

@@ -8,7 +8,7 @@ from latent_probes import evaluate
 from latent_probes.gate.compare import compare
 from latent_probes.gate.policy import Policy
 from latent_probes.gate.ranking import ranking
-from latent_probes.results.records import Findings
+from latent_probes.results.schema import PartialResults
 from support import numbered
 
 WIDTH = 16
@@ -42,9 +42,9 @@ def alarms(rng, labels, columns, noise, shared, checkpoints):
     models = {name: numbered.looking_up(table) for name, table in tables.items()}
     by = "site" if "site" in columns else None
     run = evaluate(models, photos=numbered.rows(labels, **columns), probes=["photos.retrieval"], by=by, cache=False)
-    found = []
+    outcomes = []
     for old, new in permutations(run.results, 2):
         comparison = compare(old, new, Policy())
-        ranked = ranking(Findings.model_construct(encoders=run.encoders, results=[old, new], gaps=[]))
-        found.append((comparison.change == "regressed", comparison.fails, bool(ranked), old.score))
-    return found
+        ranked = ranking(PartialResults.model_construct(encoders=run.encoders, results=[old, new], gaps=[]))
+        outcomes.append((comparison.change == "regressed", comparison.fails, bool(ranked), old.score))
+    return outcomes

@@ -1,4 +1,4 @@
-"""`python -m support.fronts FIRST LAST` puts seeded cases to pytest, `compare` and `evaluate`, and prints the answers.
+"""`python -m support.fronts FIRST LAST` runs seeded cases in pytest, `compare` and `evaluate`, and prints the verdicts.
 
 A trial of these probes is one tiny picture that spells out its probe and its difficulty, and a checkpoint reads that
 and gives whatever margin the case wants. So a regression can be planted on exactly one probe.

@@ -44,10 +44,12 @@ class Handler(BaseHTTPRequestHandler):
                     if file in hub.faults:
                         return self.reply(hub.faults[file], b"{}")
                     etag = hashlib.sha1(files[file]).hexdigest()
-                    said = {"of each file": etag, "always new": f"{len(hub.requests):040}"}.get(hub.commits, commit)
+                    reported_commit = {"of each file": etag, "always new": f"{len(hub.requests):040}"}.get(
+                        hub.commits, commit
+                    )
                     if self.command == "GET":
                         hub.repositories |= hub.pushes.pop(file, {})
-                    return self.reply(200, files[file], {"X-Repo-Commit": said, "ETag": f'"{etag}"'})
+                    return self.reply(200, files[file], {"X-Repo-Commit": reported_commit, "ETag": f'"{etag}"'})
         return self.reply(hub.absent, b"{}", {"X-Error-Code": "EntryNotFound"} if hub.absent == 404 else None)
 
     def reply(self, status, body, headers=None):

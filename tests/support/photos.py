@@ -1,4 +1,4 @@
-"""A user's own images, made up."""
+"""Synthetic photos in class folders or as pairs. Their names hold `secret`, to show if one leaks into a report."""
 
 import numpy as np
 from PIL import Image

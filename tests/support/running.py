@@ -10,11 +10,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from latent_probes.cli import main
-from latent_probes.common.progress import chunks
+from latent_probes.common.parallel import chunks
 from latent_probes.encoders.backends.in_memory import wrap
 from latent_probes.encoders.cache import Cache
 from latent_probes.encoders.cached import CachedEncoder
-from latent_probes.encoders.engine import Engine, Options
+from latent_probes.encoders.devices import Options
+from latent_probes.encoders.engine import Engine
 from latent_probes.encoders.loading import Loader
 from support import tiny
 from support.project import Outcome

@@ -1,11 +1,13 @@
 """Small models of real architectures, with random weights."""
 
+import copy
 import json
 import string
 import zlib
 from functools import cache
 
 import numpy as np
+import pytest
 import torch
 import transformers as tf
 from PIL import Image
@@ -81,12 +83,26 @@ def tokenizer(folder, letters=string.ascii_lowercase):
     return tf.AutoTokenizer.from_pretrained(folder)
 
 
-def build(name, seed=0):
+@cache
+def _built(name, seed):
     torch.manual_seed(seed)
-    return trained(ARCHITECTURES[name][0]())
+    return trained(ARCHITECTURES[name][0]()), torch.get_rng_state()
+
+
+def build(name, seed=0):
+    """A new copy of a seeded model. torch's random state is left as building the model leaves it."""
+    model, random_state = _built(name, seed)
+    torch.set_rng_state(random_state)
+    return copy.deepcopy(model)
+
+
+def quick_only(names, *quick):
+    """Parameters for a test: those in `quick` run in the quick suite, and the rest with the integration tests."""
+    return [name if name in quick else pytest.param(name, marks=pytest.mark.integration) for name in names]
 
 
 def trained(model, by=0.1):
+    """Add noise to every weight, as a stand-in for training."""
     model.eval()
     with torch.no_grad():  # the usual small initial weights would leave the output almost blind to its input
         for parameter in model.parameters():
@@ -109,6 +125,7 @@ def unit(vectors):
 
 
 def own_vectors(name, model, images, side=64):
+    """The unit vectors that transformers itself gives."""
     with torch.no_grad():
         return unit(ARCHITECTURES[name][1](model, pixels(images, side)))
 

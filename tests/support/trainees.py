@@ -7,9 +7,11 @@ from pathlib import Path
 import torch
 import transformers as tf
 
+from latent_probes import read_results
 from latent_probes.training import ProbeMonitor
 from support import searchers, tiny
 
+MAP = "photos.retrieval/map"
 ROWS = searchers.rows(4)
 ASKED = {"photos": ROWS, "probes": ["photos.retrieval"]}
 PIXELS = tiny.pixels([row["image"] for row in ROWS])
@@ -24,6 +26,20 @@ def classifier():
         image_size=64, patch_size=16, num_labels=6, hidden_dropout_prob=0.1, initializer_range=0.2, **sizes
     )
     return tf.ViTForImageClassification(config)
+
+
+def logged(folder, tag):
+    """The steps and values of a scalar in the folder's one TensorBoard log."""
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    (events,) = {file.parent for file in folder.rglob("events.out.*")}
+    return [(event.step, event.value) for event in EventAccumulator(str(events)).Reload().Scalars(tag)]
+
+
+def saved():
+    """Each step's mAP in the report of the working folder."""
+    results = read_results("probe-report/results.json")
+    return {int(name.removeprefix("step-")): results.metrics(name).get(MAP) for name in results.sweeps[0].steps}
 
 
 def same_weights(one, other):

@@ -10,56 +10,58 @@ from contextlib import closing
 from pathlib import Path
 
 from latent_probes.common.photo_rules import PhotoRules
+from latent_probes.data.dataset import DatasetOptions
+from latent_probes.data.digests import Digests
+from latent_probes.data.reading import read_dataset
+from latent_probes.data.summary import describe_dataset
 from latent_probes.encoders.spec import TRAINED
 from latent_probes.errors import ProbeError, listed
-from latent_probes.gate.joining import joined
 from latent_probes.gate.judge import judge, require_compared
+from latent_probes.gate.merge import merge_and_judge
 from latent_probes.gate.ranking import probe_leads, ranking
-from latent_probes.gate.saved import read_results
-from latent_probes.gate.verdict import conclude
+from latent_probes.gate.verdict import conclude, read_results
 from latent_probes.options.declarations import OPTIONS
-from latent_probes.options.given import RawOptions
 from latent_probes.options.settings import cache_from, policy_from, settings_from
+from latent_probes.options.values import RawOptions
 from latent_probes.probe import built_in_claims, built_in_probes
-from latent_probes.reports import terminal, wording
+from latent_probes.reports import terminal, trend
 from latent_probes.reports.folder import report_files, write_report
-from latent_probes.results.baseline import file_to_accept_into, read_baseline, require_whole, save_baseline
+from latent_probes.results import formatting
+from latent_probes.results.baseline import file_to_accept_into, read_baseline, require_complete, save_baseline
+from latent_probes.results.io import read_file
 from latent_probes.results.merge import side_by_side
-from latent_probes.results.model import Results
-from latent_probes.results.outputs import require_not_input, same_file
+from latent_probes.results.outputs import free_name, require_not_input, same_file
 from latent_probes.results.publishing import published
-from latent_probes.results.storage import read_file
-from latent_probes.runner.evidence import Evidence
+from latent_probes.results.results import Results
+from latent_probes.results.trend import read_trend, results_files
+from latent_probes.runner.examples import ExampleBuilder
 from latent_probes.runner.runner import Runner
 from latent_probes.session.start import raw_options
-from latent_probes.stimuli.albums import Layout, read_album
-from latent_probes.stimuli.digests import Digests
-from latent_probes.stimuli.inventory import inventory
 from latent_probes.stimuli.trials import grid_from_json
 
 
 def _project_options(arguments: Namespace) -> RawOptions:
-    """Let pytest find the project's settings, exactly as it would for a run."""
+    """The command's flags and the project's ini keys. pytest finds the configuration file, as it would for a run."""
     import pytest
 
-    found: list[pytest.Config] = []
+    configs: list[pytest.Config] = []
 
     class Reader:
         @pytest.hookimpl(tryfirst=True)
         def pytest_cmdline_main(self, config: pytest.Config) -> int:
-            found.append(config)
+            configs.append(config)
             return 0
 
-    chosen = ["-c", arguments.config] if arguments.config else []
+    config_flag = ["-c", arguments.config] if arguments.config else []
     if arguments.config and not Path(arguments.config).is_file():
         raise ProbeError(f"The configuration file {arguments.config} does not exist. Check -c.")
-    pytest.main(["-p", "latent_probes.plugin", *chosen], plugins=[Reader()])
-    if not found:
+    pytest.main(["-p", "latent_probes.plugin", *config_flag], plugins=[Reader()])
+    if not configs:
         raise ProbeError("pytest could not read this project's settings. Fix the error above.")
-    return raw_options(found[0], {name: getattr(arguments, f"probe_{name}", None) for name in OPTIONS})
+    return raw_options(configs[0], {name: getattr(arguments, f"probe_{name}", None) for name in OPTIONS})
 
 
-def _show(lines: list[str]) -> None:
+def _print_lines(lines: list[str]) -> None:
     print("\n".join(lines))
 
 
@@ -67,7 +69,8 @@ def _width() -> int:
     return shutil.get_terminal_size().columns
 
 
-def _read_all(paths: Sequence[Path]) -> dict[str, Results]:
+def _read_results_files(paths: Sequence[Path]) -> dict[str, Results]:
+    """The results in each file or report folder, by file name."""
     files = [path / "results.json" if path.is_dir() else path for path in paths]
     return {str(file): published(read_results(file)) for file in dict.fromkeys(files)}
 
@@ -88,12 +91,18 @@ def list_command(_: Namespace) -> int:
 
 
 def photos_command(arguments: Namespace) -> int:
-    given = _project_options(arguments)
-    rules = PhotoRules(given.value("copies"), tuple(given.value("keep_label")))
-    layout = Layout(given.value("column"), given.value("image_root"), given.value("classes"), rules)
-    album = read_album(arguments.path.expanduser(), given.value("by"), layout, Digests(cache_from(given).open()))
-    for line in inventory(album, size=given.value("gallery"), seed=given.value("seed")):
-        _show([line] if line.startswith(" ") else terminal.wrapped([line], _width()))  # a file's path stays whole
+    options = _project_options(arguments)
+    rules = PhotoRules(options.value("copies"), tuple(options.value("keep_label")))
+    dataset_options = DatasetOptions(
+        options.value("column"), options.value("image_root"), options.value("classes"), rules
+    )
+    dataset = read_dataset(
+        arguments.path.expanduser(), options.value("by"), dataset_options, Digests(cache_from(options).open())
+    )
+    for line in describe_dataset(dataset, size=options.value("gallery"), seed=options.value("seed")):
+        _print_lines(
+            [line] if line.startswith(" ") else terminal.wrapped([line], _width())
+        )  # a file's path stays whole
     return 0
 
 
@@ -102,43 +111,56 @@ def compare_command(arguments: Namespace) -> int:
     old, new = read_baseline(arguments.old), published(read_file(arguments.new))
     known = {*built_in_probes(), *(result.probe for result in old.results + new.results), *new.run.deselected}
     policy.require_known(known.union(*(job.known for job in new.jobs)))
-    if new.gate is None:  # the first release kept a surprising claim out of its gate
+    if new.gate is None:  # results of release 0.1, in which a claim with an unexpected status did not fail the gate
         for claim in new.claims + new.extensions:
             claim.surprise = False
     judged = judge(new, old, policy)
     require_compared(judged)
-    _show(terminal.changes(judged, _width(), terminal.Paths(arguments.new, file_to_accept_into(old, arguments.old))))
+    paths = terminal.Paths(arguments.new, file_to_accept_into(old, arguments.old))
+    _print_lines(terminal.changes(judged, _width(), paths, verbose=arguments.verbose))
     return 0 if judged.passed else 1
 
 
 def accept_command(arguments: Namespace) -> int:
     target = arguments.baseline
-    results = require_whole(read_file(arguments.results), arguments.results)
+    results = require_complete(read_file(arguments.results), arguments.results)
     require_not_input([target], {arguments.results: "the results file itself"})
     lines = save_baseline(results, target, arguments.only, add=arguments.add, replace=arguments.replace)
-    _show(terminal.wrapped(lines, _width()))
+    _print_lines(terminal.wrapped(lines, _width()))
     return 0
 
 
 def report_command(arguments: Namespace) -> int:
-    parts, output = _read_all(arguments.results), arguments.output / "results.json"
+    parts, output = _read_results_files(arguments.results), arguments.output / "results.json"
     in_place = all(same_file(output, Path(file)) for file in parts)  # results.json is then left as it is
     if not in_place:
         require_not_input(
             report_files(arguments.output), dict.fromkeys(map(Path, parts), "one of the inputs"), "Choose another -o."
         )
-    results = conclude(next(iter(parts.values()))) if in_place else joined(parts)
+    results = conclude(next(iter(parts.values()))) if in_place else merge_and_judge(parts)
     write_report(results, arguments.output, keep_results=in_place)
-    _show([*terminal.render(results, _width()), f"Report: {arguments.output / 'index.html'}"])
+    paths = terminal.Paths(output, None if results.run.has_baseline else free_name(Path("probe-baseline.json")))
+    saved = [f"Report: {arguments.output / 'index.html'}"]
+    _print_lines(terminal.render(results, _width(), paths, verbose=arguments.verbose, saved=saved))
+    return 0
+
+
+def trend_command(arguments: Namespace) -> int:
+    files, page = results_files(arguments.results), arguments.output / "index.html"
+    require_not_input([page], dict.fromkeys(files, "one of the inputs"), "Choose another -o.")
+    trend.require_replaceable(page)
+    history = read_trend(files)
+    trend.write_page(history, page)
+    _print_lines([*terminal.wrapped(trend.opening(history), _width()), f"Trend: {page}"])
     return 0
 
 
 def rank_command(arguments: Namespace) -> int:
-    results = side_by_side(_read_all(arguments.results))
+    results = side_by_side(_read_results_files(arguments.results))
     if len({result.encoder for result in results.results}) < 2:
         raise ProbeError("A ranking needs the results of two encoders or more. Give more results files.")
     results.ranking, results.probe_leads = ranking(results), probe_leads(results)
-    _show(terminal.head_to_head(results, _width()))
+    _print_lines(terminal.head_to_head(results, _width()))
     return 0
 
 
@@ -149,18 +171,20 @@ def replay_command(arguments: Namespace) -> int:
     grid = grid_from_json(arguments.grid)
     if not arguments.probe_model:
         raise ProbeError("replay needs a model. Give --probe-model SPEC.")
-    given, still_fails = _project_options(arguments).with_ini_only("cache", "cache_limit", "device"), False
-    with closing(Runner(settings_from(given))) as runner:
-        for name in runner.lineup.columns:
-            scored = measures[arguments.method].score(runner.lineup.get(name), grid, [s.draw() for s in grid.stimuli])
+    options, still_fails = _project_options(arguments).with_ini_only("cache", "cache_limit", "device"), False
+    with closing(Runner(settings_from(options))) as runner:
+        for name in runner.pool.columns:
+            scored = measures[arguments.method].score(
+                runner.pool.get(name), grid, [stimulus.draw() for stimulus in grid.stimuli]
+            )
             still_fails |= scored.rate < 1
-            label = f"{name} (stand-in)" if runner.lineup.info(name).stand_in else name
-            print(f"{label}: {wording.example_line(Evidence({}).example(grid, scored))}")
+            label = f"{name} (stand-in)" if runner.pool.info(name).stand_in else name
+            print(f"{label}: {formatting.example_line(ExampleBuilder({}).from_trial(grid, scored))}")
     return int(still_fails)
 
 
 def fix_command(arguments: Namespace) -> int:
-    from latent_probes.cli.fix_cli import run_fix
+    from latent_probes.cli.fix import run_fix
 
     return run_fix(arguments, _project_options(arguments))
 
@@ -186,6 +210,7 @@ COMMANDS: dict[str, Callable[[Namespace], int]] = {
     "compare": compare_command,
     "accept": accept_command,
     "report": report_command,
+    "trend": trend_command,
     "rank": rank_command,
     "replay": replay_command,
     "fix": fix_command,

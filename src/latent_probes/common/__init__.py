@@ -1,1 +1,1 @@
-"""What any layer may use."""
+"""Small utilities and constants that any layer may import."""

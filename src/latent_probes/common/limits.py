@@ -1,8 +1,11 @@
-"""The sizes past which input is refused. Each lies well above real use."""
+"""Limits on input, each well above real use, and the size of a gate's sample."""
 
-MOST_TRIALS = 100_000
-MOST_SEARCH_IMAGES = 100_000
-LARGEST_RESULTS_FILE = 500 * 10**6
-DEEPEST_RESULTS_FILE = 32
-#: The trials of each probe in a run that others are gated against. They catch a fall of 0.1 in a score.
+MAX_TRIALS = 100_000
+MAX_SEARCH_IMAGES = 100_000
+MAX_RESULTS_BYTES = 500 * 10**6
+MAX_RESULTS_DEPTH = 32
+
+#: Trials for each probe in a baseline or a gate. This many detect a fall of 0.1 in a score.
 GATE_TRIALS = 128
+#: With fewer trials, a fault on a third of all stimuli would go unseen more than 5% of the time.
+MIN_TRIALS = 8

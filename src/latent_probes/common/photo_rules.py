@@ -1,18 +1,18 @@
-"""The rules by which the user's photos are read. Options, readers and stored results all refer to them."""
+"""The rules that decide which of the user's photos are scored. Options, readers and stored results share them."""
 
 from dataclasses import dataclass
 
-#: Labels that mean no label, unless the user keeps them.
+#: Labels that mark a photo as unlabelled, unless `--probe-keep-label` makes one a class.
 NO_LABEL_WORDS = ("-1", "none", "unknown")
 
 
 @dataclass(frozen=True)
 class PhotoRules:
-    """The choices that decide which photos are scored. A baseline stores them, and is gated under its own."""
+    """A baseline stores its rules, and later runs apply those rules when they are compared with it."""
 
-    #: "near", or "exact" if only photos with the same pixels are copies.
+    #: "near" if resized, recompressed and augmented copies count as one photo; "exact" if only equal pixels do.
     copies: str = "near"
-    #: Those of `NO_LABEL_WORDS` that are classes.
+    #: The words of `NO_LABEL_WORDS` that are real classes.
     kept_labels: tuple[str, ...] = ()
     #: 1 for releases up to 0.3, in which a sample thins every class, a query's copy stays in the gallery, and any
     #: folder in a split is a class.

@@ -1,27 +1,22 @@
-"""Progress bars, and the read-ahead that keeps a device busy."""
+"""Progress bars and notes on standard error."""
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TextIO, TypeVar
+from typing import Any, TextIO
 
-T = TypeVar("T")
-U = TypeVar("U")
-
-#: Where bars are drawn, if not on standard error. The plugin points it past pytest's capture.
+#: Where bars are drawn, if not on standard error. The plugin sets a stream that pytest does not capture.
 stream: TextIO | None = None
 
 
-def say(lines: list[str], *, past_capture: bool = False) -> None:
-    """Tell the user something on standard error."""
+def print_to_stderr(lines: list[str], *, past_capture: bool = False) -> None:
+    """Print the lines, if any. With `past_capture`, they show even while pytest captures output."""
     if lines:
         print("\n".join(lines), file=stream if past_capture and stream else sys.stderr, flush=True)
 
 
 def progress_bar(label: str, total: int | None, unit: str = "image") -> Any:
-    """A bar with the time left. Quick work never shows it, and a log gets it twice a minute."""
+    """A tqdm bar that appears only once the work proves slow. Outside a terminal it prints twice a minute."""
     from tqdm import tqdm
 
     file = stream or sys.stderr
@@ -39,21 +34,3 @@ def progress_bar(label: str, total: int | None, unit: str = "image") -> Any:
         maxinterval=60,
         smoothing=0,
     )
-
-
-def ahead(work: Callable[[T], U], items: Iterable[T], overlap: bool = True) -> Iterator[U]:
-    """`map`. With `overlap`, the next item is worked on in another thread while this one is being used."""
-    queue = list(items)
-    if len(queue) < 2 or not overlap:
-        yield from map(work, queue)
-        return
-    with ThreadPoolExecutor(1) as pool:
-        pending = pool.submit(work, queue[0])
-        for item in queue[1:]:
-            ready, pending = pending.result(), pool.submit(work, item)
-            yield ready
-        yield pending.result()
-
-
-def chunks(items: list[T], size: int) -> list[list[T]]:
-    return [items[start : start + size] for start in range(0, len(items), size)]

@@ -1,4 +1,4 @@
-"""What is known of transformers' vision architectures, by `model_type`. Nothing is guessed about the others."""
+"""The output layout of each of transformers' vision architectures, by `model_type`."""
 
 from __future__ import annotations
 
@@ -6,26 +6,29 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-#: For each model whose text tower is read, the readout that shares its space.
+#: The models whose text tower is supported, each with the image readout that is in the text's space.
 TEXT_READOUTS = {"clip": "projected", "metaclip_2": "projected", "siglip": "pooled", "siglip2": "pooled"}
 
-#: Models whose `get_image_features` gives the tokens that their language model is given, and nothing else.
+#: Vision-language models whose `get_image_features` returns exactly the language model's image tokens.
 LLM_INPUT_MODELS = ("llava", "llava_next", "vipllava", "paligemma", "gemma3", "qwen2_vl", "qwen2_5_vl")
 
-#: Their class NAMEForImageClassification reads the mean of the patches, and never trains the tower's pooled output.
+#: Class name prefixes. NAMEForImageClassification classifies the mean of the patches, so it never trains the tower's
+#: pooled output.
 MEAN_CLASSIFIERS = {"clip": "CLIP", "metaclip_2": "MetaClip2", "siglip": "Siglip", "siglip2": "Siglip2"}
 
 
 @dataclass(frozen=True)
 class Layout:
-    #: The usual one comes first. One that the model does not give, such as an absent pooler, is passed over.
+    """Where an architecture keeps its vector, its patches and its blocks."""
+
+    #: The default comes first. A readout that the loaded model lacks, such as an absent pooler, is skipped.
     readouts: tuple[str, ...]
-    #: How a sequence of tokens folds into a grid: by the patch size, as a square, or in no known way.
+    #: How tokens are reshaped into a grid: by the patch size, as a square, or (None) in no known way.
     grid: Literal["patch", "square"] | None = None
-    #: The tokens before the patches, apart from registers and further class tokens that the configuration counts.
+    #: The number of tokens before the patches, without the registers and extra class tokens that the config counts.
     leading: int = 0
     channels_last: bool = False
-    #: Where block 1 stands in `hidden_states`. None where the entries are not one for each block.
+    #: The index of block 1 in `hidden_states`. None if that list does not have one entry per block.
     first_block: int | None = 1
 
 
@@ -54,29 +57,36 @@ _BY_LAYOUT = {
 }
 LAYOUTS = {name: layout for layout, names in _BY_LAYOUT.items() for name in names.split()}
 
-#: The types whose pooled output is another readout under a second name, and so can be had from the last hidden state.
+#: The types whose pooled output equals another readout, so that it can be computed from the last hidden state.
 POOLED_AS = dict.fromkeys(["dinov2", "dinov2_with_registers", "dinov3_vit"], "cls") | dict.fromkeys(
     ["resnet", "regnet", "bit", "mobilenet_v1", "mobilenet_v2", "mobilevit", "swin", "swinv2", "focalnet", "levit"],
     "mean",
 )
 
-#: Only the model's own pooled output is read unasked.
+#: For any other type. By default only the model's own projected or pooled output is read.
 UNKNOWN = Layout(_POOLED_OR_CLASS, first_block=None)
 
 
 def layout_of(config: Any) -> Layout:
-    """A configuration that subclasses a known one has its layout."""
-    names = (getattr(kind, "model_type", "") for kind in type(config).__mro__)
-    return next((LAYOUTS[name] for name in names if name in LAYOUTS), UNKNOWN)
+    """The layout of a transformers config, or of the nearest known config that it subclasses."""
+    for config_class in type(config).__mro__:
+        model_type = getattr(config_class, "model_type", "")
+        if model_type in LAYOUTS:
+            return LAYOUTS[model_type]
+    return UNKNOWN
 
 
-def classifies_the_mean(kind: type) -> bool:
+def classifies_the_mean(model_class: type) -> bool:
+    """Whether a model class is one of the `MEAN_CLASSIFIERS`, or a subclass of one."""
     names = {f"{name}ForImageClassification" for name in MEAN_CLASSIFIERS.values()}
-    return any(parent.__name__ in names for parent in kind.__mro__)
+    return any(parent.__name__ in names for parent in model_class.__mro__)
 
 
 def feeds_language_model(config: Mapping[str, Any]) -> bool:
-    """BLIP-2 and its kin are left out: transformers gives their tower's output as their image features."""
+    """Whether a config is a vision-language model's, which passes image tokens to a language model.
+
+    The BLIP family is excluded, since transformers returns its image tower's output as its image features.
+    """
     if config.get("model_type") in LLM_INPUT_MODELS:
         return True
     has_image_token = "image_token_id" in config or "image_token_index" in config

@@ -1,50 +1,58 @@
-"""What every encoder and tokenizer offers."""
+"""The interfaces: `Encoder` and `Tokenizer`, which probes call, and `Backend`, which a loaded model implements."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 from PIL import Image
 
-from latent_probes.errors import EncoderError, NotApplicableError, ProbeError
-from latent_probes.numerics.distances import Array, euclidean, unit
-from latent_probes.numerics.heat import WHOLE, Window
+from latent_probes.errors import NotApplicableError
+from latent_probes.numerics.distances import Array
+from latent_probes.numerics.patch_grid import WHOLE, Window
+from latent_probes.numerics.patch_matches import PatchMatches, nearest_patches
 from latent_probes.numerics.tokens import TokenSet
-from latent_probes.stimuli.images import as_viewed
 
 Images: TypeAlias = Sequence[Image.Image]
+#: The result of a forward pass: for each kind of output ("vector", "patches", ...), one array per image.
+Outputs: TypeAlias = dict[str, Sequence[Array]]
+#: A loaded text tower, from texts to an (n, d) array.
+EmbedTexts: TypeAlias = Callable[[list[str]], Array]
 
-#: Unit vectors of unrelated images that all lie this close (a cosine of 0.99995) have collapsed.
-COLLAPSED = 0.01
-#: Photos can be far more alike than that. Under this distance, a cosine in float32 can no longer rank them.
-_ONE_VECTOR = 1e-3
-CARD_BATCH = 64
+#: From this batch size on, a model is taken to run on a GPU.
+_LARGE_BATCH = 64
+#: The prefix of the kinds of output that come from a block, as in "block 3 cls" and "block 3 patches".
+BLOCK = "block "
+#: The kind of output that holds the norms of a transformer's patch tokens, before its last normalisation.
+NORMS = "norms"
+NO_PATCHES = "its output has no known grid of patches"
 NO_BLOCKS = "its blocks cannot be read"
-#: The readout of a model that gives a vector without saying how.
+#: The readout of a model that returns a vector without saying how it was pooled.
 CUSTOM = "custom"
 
 
 @dataclass
 class Description:
-    """What is only known once a model is loaded. It is cached, so that a warm run loads nothing."""
+    """What is known of a model only after loading it. It is cached, so that a warm run loads no weights."""
 
     readout: str
     preprocessing: str = ""
+    #: The part of the image that is left after the model's crop.
     window: Window = WHOLE
-    #: What one forward pass yields: "vector", and perhaps "patches", "tokens" or "readout:NAME".
+    #: The kinds of output of one forward pass: "vector", and perhaps "patches", "tokens" or "readout:NAME".
     outputs: list[str] = field(default_factory=list)
+    #: For a tokenizer, the side of each token map, coarse to fine.
     scales: list[int] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    #: Whether its input is one picture of normalised pixels, which can also be made in other ways than its own.
+    #: Whether the only input is one normalised image, so that other preprocessing can be tried on the model.
     takes_pixels: bool = False
     is_export: bool = False
-    #: Whether its vectors are whole numbers of the kind that packed bits are.
+    #: Whether the vectors could be binary codes packed into integers, which a cosine would misread.
     may_be_packed: bool = False
-    #: Where it runs and in what, if the run's options do not decide that.
+    #: The device and dtype that it really runs with, if they may differ from the run's options.
     device: str = ""
     dtype: str = ""
 
@@ -55,10 +63,10 @@ class Encoder(ABC):
     spec: str = ""
     #: A digest of the weights and their configuration, where there is one.
     fingerprint: str | None = None
-    #: Images that went through the model, and distinct images that the cache answered instead.
+    #: The number of images that went through the model, and of distinct images that were found in the cache.
     forward_passes: int = 0
     cache_hits: int = 0
-    #: The marks of the photos that a map on its vectors was fitted on.
+    #: The ids of the photos that a fix on top of this encoder was fitted on.
     fitted_on: frozenset[str] = frozenset()
 
     @abstractmethod
@@ -67,14 +75,22 @@ class Encoder(ABC):
 
     def patches(self, images: Images) -> Array:
         """Patch vectors in image order, (n, rows, columns, d)."""
-        raise NotApplicableError("its output has no known grid of patches")
+        raise NotApplicableError(NO_PATCHES)
+
+    def match_patches(self, image: Image.Image, other: Image.Image, later: Images = ()) -> PatchMatches:
+        """For the patches of `image`, the nearest in `other`, which has the same size.
+
+        `later` are images that `image` will be matched with next. Naming them now spares it another forward pass.
+        """
+        first, second = self.patches([image, other])
+        return nearest_patches(first, second)
 
     def embed_text(self, texts: Sequence[str]) -> Array:
         """Unit float32 vectors in the space of `embed`, (n, d)."""
         raise NotApplicableError("it has no text tower")
 
     def text_key(self) -> str:
-        """What `remember` needs among its parts for a value that depends on text vectors."""
+        """A cache key for the text tower. Pass it to `remember` for a value that depends on text vectors."""
         return ""
 
     def depth(self) -> int:
@@ -82,7 +98,10 @@ class Encoder(ABC):
         raise NotApplicableError(NO_BLOCKS)
 
     def layers(self, blocks: Sequence[int]) -> dict[int, Encoder]:
-        """An encoder for each block, counted from 1. From now on one forward pass serves them all, and this one."""
+        """An encoder for each of these blocks, counted from 1.
+
+        From then on, a single forward pass of an image serves all of them and this encoder.
+        """
         raise NotApplicableError(NO_BLOCKS)
 
     def readouts(self, images: Images) -> dict[str, Array]:
@@ -97,27 +116,27 @@ class Encoder(ABC):
         return 8
 
     @property
-    def fills_batches(self) -> bool:
-        """Whether its batches are as large as a card's, where images that may not be needed cost next to nothing."""
-        return self.batch_size >= CARD_BATCH
+    def has_large_batches(self) -> bool:
+        """Whether batches are of GPU size, so that filling one with images that may not be needed costs little."""
+        return self.batch_size >= _LARGE_BATCH
 
     @property
-    def keeps_waiting(self) -> bool:
-        """Whether there is time, while it embeds some images, to draw the next."""
+    def worth_overlapping(self) -> bool:
+        """Whether a batch takes long enough that the next images should be drawn in a thread meanwhile."""
         return True
 
     def uncached(self, images: Images) -> Images:
-        """Those whose pixels `embed` would read. It is called from another thread."""
+        """The images whose pixels `embed` would need, so that the others are not decoded. Called from a thread."""
         return images
 
-    def prepare_early(self, images: Images) -> None:  # noqa: B027
-        """Preprocess images that are about to be asked for. It is called from another thread."""
+    def preprocess_ahead(self, images: Images) -> None:  # noqa: B027
+        """Preprocess images that will soon be embedded. Called from a thread."""
 
     def prefetch(self, images: Images, *, patches: bool = False) -> None:  # noqa: B027
-        """Run these images in full batches now, so that asking for a few at a time costs nothing more."""
+        """Embed and cache these images in full batches, so that later calls with a few of them cost nothing."""
 
     def remember(self, compute: Callable[[], Any], *parts: object) -> Any:
-        """A JSON value that depends only on this encoder's outputs and on `parts`, cached beside them."""
+        """The cached result of `compute`, a JSON value that depends only on this encoder's outputs and `parts`."""
         return compute()
 
     def release(self) -> None:  # noqa: B027
@@ -139,6 +158,7 @@ class Tokenizer(Encoder):
         return self.tokenize(images).maps
 
     def decode(self, tokens: TokenSet) -> list[Image.Image]:
+        """Reconstruct images from tokens."""
         raise NotApplicableError("it has no decoder")
 
     def embed(self, images: Images) -> Array:
@@ -149,48 +169,18 @@ class Tokenizer(Encoder):
         return tokens.codebook[tokens.maps[-1]].astype(np.float32)
 
 
-def checked(images: Images) -> list[Image.Image]:
-    """The images as a viewer shows them."""
-    given = list(images) if isinstance(images, Iterable) else []
-    if not given or not all(isinstance(image, Image.Image) for image in given):
-        raise ProbeError("An encoder takes a non-empty list of Pillow images, such as [Image.open(path)].")
-    return [as_viewed(image) for image in given]
+class Backend(Protocol):
+    """A loaded model, as the `Engine` drives it."""
 
+    batch_size: int
 
-def spread(vectors: Array) -> float:
-    """The widest distance between any two of the vectors, made unit."""
-    return float(euclidean(unit(vectors), unit(vectors)).max())
+    def describe(self) -> Description: ...
 
+    def prepare(self, images: Images) -> Sequence[Any]:
+        """Preprocess each image. This may run in a thread, while the previous batch is on the device."""
 
-def require_finite(spec: str, values: Array) -> None:
-    if not np.isfinite(values).all():
-        raise EncoderError(
-            f"{spec} gives non-finite output (NaN or infinity). Check its weights, "
-            "and use --probe-dtype float32 if it ran in half precision."
-        )
+    def forward(self, prepared: Sequence[Any], patches: bool, blocks: Collection[int]) -> Outputs:
+        """Run one batch. If the model can, it also returns the `patches` and the outputs of these `blocks`."""
 
-
-def require_width(spec: str, known: int, width: int) -> None:
-    if width != known:
-        raise EncoderError(
-            f"{spec} changes the width of its vectors, from {known} numbers to {width}. Return one width for every "
-            "image, of whatever size. If the model has a fingerprint, change that whenever the model changes."
-        )
-
-
-def require_distinct(spec: str, photos: Array) -> None:
-    """`photos` are the unit vectors of a gallery."""
-    if len(photos) > 1 and np.linalg.norm(np.ptp(photos, axis=0)) < _ONE_VECTOR:
-        raise EncoderError(
-            f"{spec} has collapsed on your photos: it gives one vector for all {len(photos)}. Check how it "
-            "preprocesses images of their size, and that it returns no default vector after an error."
-        )
-
-
-def require_spread(spec: str, anchors: Array) -> None:
-    require_finite(spec, anchors)
-    if (widest := spread(anchors)) < COLLAPSED:
-        raise EncoderError(
-            f"{spec} has collapsed: unrelated images lie at most {widest:.2g} apart, under the floor of "
-            f"{COLLAPSED}. Check the weights and the readout."
-        )
+    def text_tower(self) -> EmbedTexts:
+        """The text tower of a model that has it in memory. Others raise `NotApplicableError`."""

@@ -1,7 +1,7 @@
-"""The content-keyed cache: raw arrays in SQLite.
+"""The embedding cache: arrays in SQLite under keys that digest their inputs, and helpers that make such keys.
 
-It is disposable and never misread. Each entry carries a checksum over its key, type, shape and bytes. A
-damaged file is rebuilt, and where the disk refuses, entries are held in memory for the run.
+The cache is disposable but never misread. Each entry has a checksum over its key, dtype, shape and bytes. A damaged
+file is rebuilt. If the disk cannot be written, entries are kept in memory for the run.
 """
 
 from __future__ import annotations
@@ -16,6 +16,8 @@ import zlib
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from functools import cache
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -29,7 +31,7 @@ T = TypeVar("T")
 DEFAULT_LIMIT = 4 * 10**9
 _MEMORY_LIMIT = 128 * 10**6
 _FILE = "arrays-1.sqlite"
-# Use times live apart from the bytes, because SQLite rewrites a whole row to change one column.
+# Times of last use have a table of their own, because SQLite rewrites a whole row to change one column.
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS arrays (key TEXT PRIMARY KEY, layout TEXT, checksum INTEGER, data BLOB);
 CREATE TABLE IF NOT EXISTS uses (key TEXT PRIMARY KEY, size INTEGER, used REAL) WITHOUT ROWID;
@@ -38,7 +40,7 @@ CREATE INDEX IF NOT EXISTS by_use ON uses (used);
 
 
 def default_folder() -> Path | None:
-    """None where the environment turns the cache off."""
+    """The folder in LATENT_PROBES_CACHE, or else the user's cache folder. None if the variable is "off"."""
     from platformdirs import user_cache_path
 
     chosen = os.environ.get("LATENT_PROBES_CACHE") or user_cache_path("latent-probes")
@@ -46,13 +48,27 @@ def default_folder() -> Path | None:
 
 
 def digest(*parts: object) -> str:
-    """A key for plain values."""
+    """A cache key for JSON values."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
 
 
+def json_array(value: Any) -> Array:
+    """The entry that `Cache.json_value` reads as this value."""
+    return np.frombuffer(json.dumps(value).encode(), np.uint8)
+
+
 def code_digest(files: Iterable[Path]) -> str:
-    """A key for source code, so that what it worked out is forgotten when it changes."""
+    """A cache key for source files, so that a cached result is recomputed when its code changes."""
     return digest([zlib.crc32(file.read_bytes()) for file in sorted(files)])
+
+
+@cache
+def library_version(name: str) -> str | None:
+    """The installed version of a distribution, or None. The library is not imported."""
+    try:
+        return version(name)
+    except PackageNotFoundError:
+        return None
 
 
 def _checksum(key: str, layout: str, data: bytes) -> int:
@@ -60,20 +76,21 @@ def _checksum(key: str, layout: str, data: bytes) -> int:
 
 
 class Cache:
-    """Arrays by key, the least recently used leaving first. With no folder it lives in memory."""
+    """Arrays by key. Past `limit` bytes, the least recently used are evicted. With no folder it is in memory."""
 
     def __init__(self, folder: Path | None, limit: int = DEFAULT_LIMIT) -> None:
         self.file = folder / _FILE if folder else None
         self.limit = limit
         self._memory_limit = _MEMORY_LIMIT
-        #: What went wrong with the disk, for the user.
+        #: A message for the user, if the cache file was damaged or could not be written.
         self.trouble: str | None = None
         self._db: sqlite3.Connection | None = None
         self._writable = True
         self._rebuilt = False
         self._memory: OrderedDict[str, Array] = OrderedDict()
         self._memory_size = 0
-        self._read: set[str] = set()
+        #: Keys whose time of last use is updated at the next write.
+        self._keys_read: set[str] = set()
         #: `has` is also called from the thread that reads ahead.
         self._lock = threading.Lock()
 
@@ -82,6 +99,7 @@ class Cache:
         return key in self._memory or bool(self._on_disk(lambda db: db.execute(query, (key,)).fetchone()))
 
     def get(self, key: str) -> Array | None:
+        """The stored array, or None if it is absent or fails its checksum."""
         if key in self._memory:
             self._memory.move_to_end(key)
             return self._memory[key]
@@ -93,7 +111,7 @@ class Cache:
         if row[1] != _checksum(key, layout, data):
             self._write(lambda db: self._delete(db, [key]))
             return None
-        self._read.add(key)
+        self._keys_read.add(key)
         dtype, shape = json.loads(layout)
         return np.frombuffer(data, dtype).reshape(shape)
 
@@ -108,25 +126,32 @@ class Cache:
                 db.execute("INSERT OR REPLACE INTO uses VALUES (?, ?, ?)", (key, len(data), time.time()))
 
         if not self._write(insert):
-            for key, array in entries.items():
-                if key not in self._memory:
-                    self._memory[key] = array
-                    self._memory_size += array.nbytes
-            while self._memory_size > self._memory_limit:
-                self._memory_size -= self._memory.popitem(last=False)[1].nbytes
+            self._put_in_memory(entries)
+
+    def _put_in_memory(self, entries: Mapping[str, Array]) -> None:
+        for key, array in entries.items():
+            if key not in self._memory:
+                self._memory[key] = array
+                self._memory_size += array.nbytes
+        while self._memory_size > self._memory_limit:
+            _, oldest = self._memory.popitem(last=False)
+            self._memory_size -= oldest.nbytes
 
     def expect_outputs(self, count: int) -> None:
-        """Hold as many images in memory when each has this many outputs as when each has one."""
+        """Raise the memory limit for `count` outputs per image, so that as many images fit as with one."""
         self._memory_limit = max(self._memory_limit, count * _MEMORY_LIMIT)
 
     def array(self, key: str, compute: Callable[[], Array]) -> Array:
-        if (found := self.get(key)) is None:
-            self.put({key: (found := compute())})
-        return found
+        """The cached array, which is computed and stored if it is missing."""
+        array = self.get(key)
+        if array is None:
+            array = compute()
+            self.put({key: array})
+        return array
 
-    def fact(self, key: str, compute: Callable[[], Any]) -> Any:
-        """A cached value that JSON can hold."""
-        return json.loads(self.array(key, lambda: np.frombuffer(json.dumps(compute()).encode(), "u1")).tobytes())
+    def json_value(self, key: str, compute: Callable[[], Any]) -> Any:
+        """Like `array`, for a value that JSON can hold."""
+        return json.loads(self.array(key, lambda: json_array(compute())).tobytes())
 
     def usage(self) -> tuple[int, int]:
         """The number of entries on disk, and the file's size in bytes."""
@@ -147,8 +172,8 @@ class Cache:
             raise ProbeError(f"Cannot remove {self.file} ({one_line(error)}). Check its permissions.") from error
 
     def close(self) -> None:
-        if self._read:
-            self._write(lambda db: None)
+        if self._keys_read:
+            self._write(lambda db: None)  # saves the times of last use
         self._disconnect()
 
     def _disconnect(self) -> None:
@@ -157,20 +182,25 @@ class Cache:
             self._db = None
 
     def _write(self, change: Callable[[sqlite3.Connection], None]) -> bool:
+        """Apply a change in one transaction, and return whether it reached the disk."""
+
         def transaction(db: sqlite3.Connection) -> bool:
             with db:
                 db.execute("BEGIN IMMEDIATE")
-                db.executemany("UPDATE uses SET used = ? WHERE key = ?", [(time.time(), k) for k in self._read])
+                db.executemany("UPDATE uses SET used = ? WHERE key = ?", [(time.time(), k) for k in self._keys_read])
                 change(db)
                 self._evict(db)
-            self._read.clear()
+            self._keys_read.clear()
             return True
 
         return self._writable and bool(self._on_disk(transaction))
 
     def _evict(self, db: sqlite3.Connection) -> None:
-        size = "SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, "
-        while db.execute(size + "pragma_page_size").fetchone()[0] > self.limit:
+        bytes_in_use = (
+            "SELECT (page_count - freelist_count) * page_size "
+            "FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
+        )
+        while db.execute(bytes_in_use).fetchone()[0] > self.limit:
             oldest = [key for (key,) in db.execute("SELECT key FROM uses ORDER BY used LIMIT 4")]
             if not oldest:
                 break
@@ -182,7 +212,7 @@ class Cache:
             db.executemany(f"DELETE FROM {table} WHERE key = ?", [(key,) for key in keys])
 
     def _on_disk(self, action: Callable[[sqlite3.Connection], T]) -> T | None:
-        """The action's result, or None where the disk fails it."""
+        """Run an action on the database. Returns None if there is no file, or it cannot be used."""
         with self._lock:
             return self._try_on_disk(action)
 
@@ -191,7 +221,7 @@ class Cache:
             return None
         try:
             if self._db is None:
-                self.file.parent.mkdir(parents=True, exist_ok=True)
+                self.file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # it holds thumbnails of photos
                 # The default rollback journal, unlike WAL, also works on network file systems.
                 self._db = sqlite3.connect(self.file, timeout=60, isolation_level=None, check_same_thread=False)
                 self._db.executescript("PRAGMA auto_vacuum = FULL; PRAGMA synchronous = OFF;" + _SCHEMA)

@@ -1,27 +1,31 @@
-"""From a source's files to an encoder that is keyed on their content."""
+"""From a model's files to a cached encoder, whose cache key digests their content."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from latent_probes.common.progress import say
-from latent_probes.encoders.cache import digest
-from latent_probes.encoders.cached import CachedEncoder, CachedTokenizer
-from latent_probes.encoders.devices import library_version, mps_fault
-from latent_probes.encoders.engine import Backend, Engine, Options
-from latent_probes.encoders.files import Files
-from latent_probes.encoders.hub import listing
-from latent_probes.encoders.locations import PEFT, Location, refuse_distributed
-from latent_probes.encoders.model_files import BORROWED_TEXT, ModelFiles, TextFiles, need
-from latent_probes.encoders.opening import Opening
+from latent_probes.encoders.base import Backend
+from latent_probes.encoders.cache import digest, library_version
+from latent_probes.encoders.cached import CachedEncoder, CachedTokenizer, TextEngine, TextTower
+from latent_probes.encoders.checks import require_text_space
+from latent_probes.encoders.devices import CpuFallback, Options
+from latent_probes.encoders.engine import Engine
+from latent_probes.encoders.hub import list_files
+from latent_probes.encoders.model_files import (
+    BORROWED_TEXT,
+    PEFT,
+    FileSnapshot,
+    Location,
+    ModelFiles,
+    refuse_distributed_checkpoint,
+    require_library,
+)
+from latent_probes.encoders.registry import Opening
 from latent_probes.encoders.spec import Spec
-from latent_probes.encoders.texts import EmbedTexts, TextEngine, TextTower, require_text_space
 from latent_probes.errors import NotApplicableError, ProbeError, one_line
-from latent_probes.numerics.distances import Array
 
 T = TypeVar("T")
 
@@ -29,136 +33,115 @@ T = TypeVar("T")
 ENCODING_VERSION = 3
 #: The same for text vectors alone.
 TEXT_VERSION = 1
-ADAPTER = "adapter_config.json"
+ADAPTER_CONFIG = "adapter_config.json"
 
 
 def _adapter_folder(overlay: Path) -> Path | None:
+    """The folder of the PEFT adapter that the FILE of BASE+FILE names, or None if it is no adapter."""
     folder = overlay.parent if overlay.name.startswith("adapter_") and overlay.is_file() else overlay
-    return folder if (folder / ADAPTER).is_file() else None
+    return folder if (folder / ADAPTER_CONFIG).is_file() else None
 
 
-def wants_weights(spec: Spec) -> bool:
-    """Whether the base's own weights are read."""
+def needs_base_weights(spec: Spec) -> bool:
+    """Whether the base's own weights are loaded. They are not for `random:`, or when a state dict replaces them."""
     return not spec.random and (spec.overlay is None or _adapter_folder(spec.overlay) is not None)
 
 
-def with_adapter(source: ModelFiles, adapter: Location) -> ModelFiles:
-    if source.family != "hugging_face":
+def with_adapter(files: ModelFiles, adapter: Location) -> ModelFiles:
+    """Add a PEFT adapter to its base's files."""
+    if files.family != "hugging_face":
         raise ProbeError(
-            f"In {source.spec.text}, an adapter needs a transformers base. Merge it with PEFT's "
+            f"In {files.spec.text}, an adapter needs a transformers base. Merge it with PEFT's "
             "merge_and_unload(), and give the merged state dict as BASE+FILE."
         )
-    libraries = [*source.libraries, need("peft", source.spec)]
-    return replace(source, libraries=libraries, adapter=[adapter.folder / ADAPTER, *adapter.weights(PEFT)])
+    libraries = [*files.libraries, require_library("peft", files.spec)]
+    return replace(files, libraries=libraries, adapter=[adapter.folder / ADAPTER_CONFIG, *adapter.weights(PEFT)])
 
 
-def with_overlay(source: ModelFiles, usual: Sequence[str]) -> ModelFiles:
-    """Add the FILE of BASE+FILE. In a folder, `usual` names the weights of the base's library."""
-    if (overlay := source.spec.overlay) is None:
-        return source
+def with_overlay(files: ModelFiles, weight_names: Sequence[str]) -> ModelFiles:
+    """Add the FILE of BASE+FILE to the base's files. If FILE is a folder, `weight_names` are looked for in it."""
+    overlay = files.spec.overlay
+    if overlay is None:
+        return files
     if adapter := _adapter_folder(overlay):
-        return with_adapter(source, Location(str(adapter), adapter))
+        return with_adapter(files, Location.of(adapter))
     if overlay.is_dir():
-        return replace(source, state=Location(str(overlay), overlay).sentence_transformer().weights(usual))
+        return replace(files, state=Location.of(overlay).sentence_transformer().weights(weight_names))
     if overlay.suffix == ".distcp" or overlay.name == ".metadata":
-        refuse_distributed(str(overlay.parent), listing(overlay.parent))
+        refuse_distributed_checkpoint(str(overlay.parent), list_files(overlay.parent))
     if overlay.name.endswith(".index.json"):
-        return replace(source, state=Location(str(overlay.parent), overlay.parent).weights([overlay.name]))
-    return replace(source, state=[overlay])
+        return replace(files, state=Location.of(overlay.parent).weights([overlay.name]))
+    return replace(files, state=[overlay])
 
 
-def _loaded(build: Callable[[ModelFiles, Options], T], source: ModelFiles, options: Options) -> T:
+def _build_tower(build: Callable[[ModelFiles, Options], T], files: ModelFiles, options: Options) -> T:
+    """Call a backend's `build`, and turn its library's errors into a `ProbeError`."""
     try:
-        from latent_probes.encoders.backends.runtime import loading
+        from latent_probes.encoders.backends.runtime import seeded_loading
 
-        with loading(options):
-            return build(source, options)
+        with seeded_loading(options):
+            return build(files, options)
     except ProbeError:
         raise
     except Exception as error:
         raise ProbeError(
-            f"{source.spec.text} could not be loaded ({one_line(error)}). Check that its files are whole and that "
+            f"{files.spec.text} could not be loaded ({one_line(error)}). Check that its files are whole and that "
             "its own library can load it."
         ) from error
 
 
-class _Placement:
-    """Where one tower of a model runs. If the device was left to `auto`, it gives up MPS for the CPU when MPS fails."""
-
-    def __init__(self, spec: str, options: Options) -> None:
-        self.spec, self.options = spec, options
-        #: Why it fell back, once it has.
-        self.note = ""
-
-    @property
-    def may_fall_back(self) -> bool:
-        return self.options.device == "mps" and not self.options.device_is_named
-
-    def falls_back(self, error: Exception) -> bool:
-        if not (self.may_fall_back and (fault := mps_fault(error))):
-            return False
-        self.options = replace(self.options, device="cpu")
-        self.note = f"It runs on the CPU, since MPS failed ({fault})."
-        say([f"{self.spec}: {self.note}"], past_capture=True)
-        return True
-
-    def run(self, work: Callable[[Options], T]) -> T:
-        try:
-            return work(self.options)
-        except Exception as error:
-            if not self.falls_back(error):
-                raise
-        return work(self.options)
+def _cache_key(files: ModelFiles, fingerprint: str, fallback: CpuFallback, other_digests: list[str]) -> str:
+    """The fingerprint, with everything else that can change a vector: libraries, options and further files."""
+    options = fallback.options
+    versions = {name: library_version(name) for name in ["torch", "pillow", "numpy", *files.libraries]}
+    readout = None if files.is_tokenizer else options.readout
+    device = "mps or cpu" if fallback.is_possible else options.device.partition(":")[0]
+    settings = [readout, options.dtype, device, options.trust_remote_code]
+    return digest(ENCODING_VERSION, fingerprint, versions, settings, *other_digests)
 
 
-def open_checkpoint(source: ModelFiles, opening: Opening) -> CachedEncoder:
-    spec, options, store = source.spec, opening.options, opening.store
-    if source.feeds_language_model:
+def open_checkpoint(files: ModelFiles, opening: Opening) -> CachedEncoder:
+    """The encoder of these files. They are hashed now, but a tower is loaded only at its first cache miss."""
+    spec, options, store = files.spec, opening.options, opening.store
+    if files.feeds_language_model:
         options = options.for_language_model()
-    files = Files(source.files + source.also_read)
-    facts = source.facts | {"arguments": spec.arguments} if spec.arguments else source.facts
-    fingerprint = digest(source.family, files.digests(store, source.files), facts, spec.part, spec.random)
-    versions = {name: library_version(name) for name in ["torch", "pillow", "numpy", *source.libraries]}
-    readout = None if source.is_tokenizer else options.readout
-    placement = _Placement(spec.text, options)
-    device = "mps or cpu" if placement.may_fall_back else options.device.partition(":")[0]
-    how = [readout, options.dtype, device, options.trust_remote_code]
-    key = digest(ENCODING_VERSION, fingerprint, versions, how, *files.digests(store, source.also_read))
+    snapshot = FileSnapshot(files.fingerprinted + files.also_read)
+    settings = files.settings | {"arguments": spec.arguments} if spec.arguments else files.settings
+    fingerprint = digest(files.family, snapshot.digests(store, files.fingerprinted), settings, spec.part, spec.random)
+    fallback = CpuFallback(spec.text, options)
+    key = _cache_key(files, fingerprint, fallback, snapshot.digests(store, files.also_read))
 
-    def load(build: Callable[[ModelFiles, Options], T], found: ModelFiles, placed: Options) -> T:
-        if not (engine.is_loaded or texts.is_loaded):  # one tower must not push out the other
-            opening.make_room()
-        return _loaded(build, found, placed)
+    def load(build: Callable[[ModelFiles, Options], T], tower_files: ModelFiles, tower_options: Options) -> T:
+        if not (engine.is_loaded or texts.is_loaded):  # loading one tower must not release the other
+            opening.release_models()
+        return _build_tower(build, tower_files, tower_options)
 
     def load_image_tower() -> Backend:
-        backend: Any = placement.run(partial(load, source.build, source))
-        if placement.note:
+        backend: Any = load(files.build, files, fallback.options)
+        if fallback.note:
             backend.description.device = "cpu"
-            backend.description.notes.append(placement.note)
+            backend.description.notes.append(fallback.note)
         return backend
 
-    def load_text_tower(text: TextFiles, found: ModelFiles) -> EmbedTexts:
-        own, tower = _Placement(spec.text, placement.options), lru_cache(1)(partial(load, text.build, found))
-        own.run(tower)
-
-        def embed(batch: list[str]) -> Array:
-            return own.run(lambda placed: tower(placed)(batch))
-
-        return embed
-
-    def find_text() -> TextTower:
-        if isinstance(text := source.text, str):
+    def find_text_tower() -> TextTower:
+        text = files.text
+        if isinstance(text, str):
             raise NotApplicableError(text)
         description = engine.describe()
         require_text_space(description.readout, text.readout)
-        files.require_unchanged()
-        found = text.find(source, BORROWED_TEXT in description.notes)
-        read = Files(found.files + found.also_read)
-        tokenizers = [library_version(name) for name in ("tokenizers", "sentencepiece")]
-        text_key = digest(key, "text", TEXT_VERSION, read.digests(store, found.files + found.also_read), tokenizers)
-        return TextTower(text_key, partial(load_text_tower, text, found), read.require_unchanged)
+        snapshot.require_unchanged()
+        text_files = text.find(files, BORROWED_TEXT in description.notes)
+        paths = text_files.fingerprinted + text_files.also_read
+        text_snapshot, text_fallback = FileSnapshot(paths), CpuFallback(spec.text, fallback.options)
+        versions = [library_version(name) for name in ("tokenizers", "sentencepiece")]
+        return TextTower(
+            key=digest(key, "text", TEXT_VERSION, text_snapshot.digests(store, paths), versions),
+            build=lambda: load(text.build, text_files, text_fallback.options),
+            require_unchanged=text_snapshot.require_unchanged,
+            should_retry=text_fallback.switch_after,
+        )
 
-    engine = Engine(spec.text, key, store, load_image_tower, files.require_unchanged)
-    engine.falls_back = placement.falls_back
-    texts = TextEngine(spec.text, store, find_text)
-    return (CachedTokenizer if source.is_tokenizer else CachedEncoder)(engine, fingerprint, source.notes, texts)
+    engine = Engine(spec.text, key, store, load_image_tower, snapshot.require_unchanged, fallback.switch_after)
+    texts = TextEngine(spec.text, store, find_text_tower)
+    encoder_class = CachedTokenizer if files.is_tokenizer else CachedEncoder
+    return encoder_class(engine, fingerprint, files.notes, texts)

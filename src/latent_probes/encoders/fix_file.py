@@ -1,4 +1,7 @@
-"""A fix as a file: safetensors with `mean`, `matrix` and perhaps `text_mean`, and in its header where it came from."""
+"""Reading and writing a fix: a safetensors file with `mean`, `matrix` and an optional `text_mean`.
+
+The file's metadata holds its `Origin`.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +15,7 @@ from pydantic import BaseModel, ValidationError
 from latent_probes.errors import ProbeError
 from latent_probes.numerics.distances import Array
 
-_KEYS, _HEADER = {"mean", "matrix"}, "latent-probes"
+_REQUIRED_KEYS, _METADATA_KEY = {"mean", "matrix"}, "latent-probes"
 TextOutcome: TypeAlias = Literal["kept", "lost", "unmeasured"]
 
 
@@ -27,16 +30,17 @@ class Origin(BaseModel):
     seed: int
     shrink: float
     stretch: float
-    #: The start of the digest of each photo's pixels.
+    #: The ids of the photos that it was fitted on: the start of the digest of their pixels.
     photos: list[str]
-    #: What became of search by text. Release 0.3.0 did not record it, and mapped text as it mapped images.
+    #: Whether search by text survived the fix. None in files of release 0.3.0, which mapped text like images.
     text: TextOutcome | None = None
 
 
 def is_a_fix(file: Path) -> bool:
+    """Whether a safetensors file is a fix. One with only `mean` or only `matrix` counts, to get a clear error."""
     with safetensors.safe_open(file, "numpy") as stored:
         keys = set(stored.keys())
-    return keys >= _KEYS or set() < keys < _KEYS
+    return bool(keys) and (keys >= _REQUIRED_KEYS or keys < _REQUIRED_KEYS)
 
 
 def read_fix(file: Path) -> tuple[Array, Array, Array | None]:
@@ -45,7 +49,8 @@ def read_fix(file: Path) -> tuple[Array, Array, Array | None]:
         stored = safetensors.numpy.load_file(file)
         mean, matrix = (np.asarray_chkfinite(stored[key], np.float64) for key in ("mean", "matrix"))
         text_mean = np.asarray_chkfinite(stored.get("text_mean", mean), np.float64)
-        if matrix.ndim == 2 and matrix.size and {mean.shape, text_mean.shape} <= {matrix.shape[:1], (1, len(matrix))}:
+        mean_shapes = [(len(matrix),), (1, len(matrix))]
+        if matrix.ndim == 2 and matrix.size and mean.shape in mean_shapes and text_mean.shape in mean_shapes:
             return mean, matrix, text_mean if "text_mean" in stored else None
     except (KeyError, TypeError, ValueError, AttributeError):
         pass
@@ -56,9 +61,9 @@ def read_fix(file: Path) -> tuple[Array, Array, Array | None]:
 
 
 def read_origin(file: Path) -> Origin | None:
-    """None for a map that was made by other means."""
+    """The file's origin, or None if `fix` did not write it."""
     with safetensors.safe_open(file, "numpy") as stored:
-        text = (stored.metadata() or {}).get(_HEADER)
+        text = (stored.metadata() or {}).get(_METADATA_KEY)
     try:
         return Origin.model_validate_json(text) if text else None
     except ValidationError as error:
@@ -66,14 +71,15 @@ def read_origin(file: Path) -> Origin | None:
 
 
 def fix_bytes(mean: Array, matrix: Array, text_mean: Array | None, origin: Origin) -> bytes:
-    given = {"mean": mean, "matrix": matrix, "text_mean": text_mean}
-    arrays = {key: np.ascontiguousarray(array) for key, array in given.items() if array is not None}
-    return safetensors.numpy.save(arrays, {_HEADER: origin.model_dump_json()})
+    """The content of a fix file."""
+    named = {"mean": mean, "matrix": matrix, "text_mean": text_mean}
+    arrays = {key: np.ascontiguousarray(array) for key, array in named.items() if array is not None}
+    return safetensors.numpy.save(arrays, {_METADATA_KEY: origin.model_dump_json()})
 
 
 def was_written_by_fix(file: Path) -> bool:
     try:
         with safetensors.safe_open(file, "numpy") as stored:
-            return _HEADER in (stored.metadata() or {})
+            return _METADATA_KEY in (stored.metadata() or {})
     except (safetensors.SafetensorError, OSError):
         return False

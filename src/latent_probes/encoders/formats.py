@@ -1,4 +1,4 @@
-"""What kind of model file this is, told from its content without running or unpickling any of it."""
+"""Recognising the format of a model file from its content, without running or unpickling any of it."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from pathlib import Path
 TORCHSCRIPT, EXPORTED_PROGRAM = "TorchScript", "torch.export"
 
 _WRAP = "Export the model to ONNX, or wrap its runtime in a py: factory."
-#: Files that are not read, by where their signature starts: what each is, and the way forward.
-_FOREIGN = {
+#: Formats that cannot be loaded, as (offset, magic bytes): (description, remedy).
+_UNSUPPORTED = {
     (0, b"version https://git-lfs"): ("a Git LFS pointer", "Fetch the file itself with git lfs pull."),
     (0, b"GGUF"): ("a GGUF file", _WRAP),
     (0, b"\x89HDF"): ("an HDF5 file, as Keras saves", _WRAP),
@@ -23,13 +23,13 @@ _FOREIGN = {
 }
 
 
-def head_of(file: Path) -> bytes:
+def first_bytes(file: Path) -> bytes:
     with file.open("rb") as stream:
         return stream.read(512)
 
 
 def zipped_names(file: Path) -> list[str]:
-    """The members of a zip archive. There are none if it is no whole one."""
+    """The members of a zip archive. Empty if the file is not one, or is damaged."""
     try:
         with zipfile.ZipFile(file) as archive:
             return archive.namelist()
@@ -38,22 +38,22 @@ def zipped_names(file: Path) -> list[str]:
 
 
 def program_kind(file: Path) -> str | None:
-    """For a file that holds a model's code as well as its weights."""
+    """`TORCHSCRIPT` or `EXPORTED_PROGRAM` for a file that holds code as well as weights, and otherwise None."""
     names = {name.rpartition("/")[2] for name in zipped_names(file)}
     if "constants.pkl" in names:
         return TORCHSCRIPT
     return EXPORTED_PROGRAM if names & {"archive_format", "serialized_exported_program.json"} else None
 
 
-def foreign(file: Path) -> str | None:
-    """The refusal of a file in a known format that is not read."""
-    head = head_of(file)
-    for (start, signature), (what, remedy) in _FOREIGN.items():
-        if head.startswith(signature, start):
-            return f"{file} is {what}, which is not read. {remedy}"
+def unsupported_format(file: Path) -> str | None:
+    """An error message if the file is in one of the formats that cannot be loaded, and otherwise None."""
+    head = first_bytes(file)
+    for (offset, magic), (description, remedy) in _UNSUPPORTED.items():
+        if head.startswith(magic, offset):
+            return f"{file} is {description}, which is not read. {remedy}"
     return None
 
 
 def looks_like_onnx(head: bytes) -> bool:
-    """It starts with its IR version, and then its producer or its graph."""
+    """Whether these bytes start like an ONNX protobuf: the IR version, and then the producer or the graph."""
     return len(head) > 2 and head[0] == 0x08 and head[1] < 0x20 and head[2] in b"\x12\x1a\x22\x28\x32\x3a"

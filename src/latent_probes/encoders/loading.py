@@ -10,12 +10,11 @@ from typing import Literal
 
 from latent_probes.encoders.base import Encoder
 from latent_probes.encoders.cache import Cache, default_folder
-from latent_probes.encoders.devices import DTYPES, choose_device
-from latent_probes.encoders.engine import Options
+from latent_probes.encoders.devices import DTYPES, Options, choose_device
 from latent_probes.encoders.grammar import parse, source_of
 from latent_probes.encoders.hub import Hub, StaleSnapshotError
-from latent_probes.encoders.opening import Opening
 from latent_probes.encoders.redaction import without_secrets
+from latent_probes.encoders.registry import Opening
 from latent_probes.encoders.spec import READOUTS, Spec
 from latent_probes.errors import ProbeError, one_line
 
@@ -45,34 +44,36 @@ def load(
 
 
 class Loader:
-    """Opens a run's SPECs. One that is the BASE of others is opened once for itself and all of them."""
+    """Opens a run's SPECs. A model that is also the BASE of other columns is opened only once."""
 
-    def __init__(self, store: Cache, make_room: Callable[[], None] = lambda: None) -> None:
-        """`make_room` is called before any weights are loaded."""
-        self.store, self.make_room, self.hub = store, make_room, Hub()
+    def __init__(self, store: Cache, release_models: Callable[[], None] = lambda: None) -> None:
+        """`release_models` is called before any weights are loaded, to free those of the other encoders."""
+        self.store, self.release_models, self.hub = store, release_models, Hub()
         self._shared: dict[tuple[Path, str], Encoder] = {}
-        self._given: set[tuple[Path, str]] = set()
+        self._returned: set[tuple[Path, str]] = set()
 
     def open(self, text: str, root: Path, options: Options) -> Encoder:
-        """No two calls give the same object, so that each column has its own counts."""
+        """Open a SPEC. No two calls return the same object, so that each column counts its own forward passes."""
 
         def shared(spec: Spec) -> Encoder:
             if (root, spec.identity) not in self._shared:
                 self._shared[root, spec.identity] = _open(spec, opening)
             return self._shared[root, spec.identity]
 
-        spec, opening = parse(text, root), Opening(root, options, self.store, self.hub, self.make_room, shared)
-        encoder = _open(spec, opening) if (root, spec.identity) in self._given else shared(spec)
-        self._given.add((root, spec.identity))
+        spec = parse(text, root)
+        opening = Opening(root, options, self.store, self.hub, self.release_models, base=shared)
+        encoder = _open(spec, opening) if (root, spec.identity) in self._returned else shared(spec)
+        self._returned.add((root, spec.identity))
         return encoder
 
 
 def _open(spec: Spec, opening: Opening) -> Encoder:
+    """Call the SPEC's source, and turn any failure of it into a `ProbeError`."""
     source = source_of(spec)
     try:
         try:
             encoder = source.open(spec, opening)
-        except StaleSnapshotError:  # the hub's cache now points at the newest commit
+        except StaleSnapshotError:  # the failed attempt moved the hub's cache to the newest commit
             encoder = source.open(spec, opening)
         if not isinstance(encoder, Encoder):
             raise TypeError(f"it gave a {type(encoder).__name__}, not an Encoder")

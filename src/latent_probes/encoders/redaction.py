@@ -1,7 +1,7 @@
-"""Hiding what is private in a SPEC, and in text that may repeat it.
+"""Hiding secrets and home folders in a SPEC, and in messages that may repeat it.
 
-Any string argument or query value may be a key, so all of them are hidden. No digest takes their place, since that of a
-short secret can be guessed.
+Any string argument or URL query value could be an API key, so all of them are masked. They are not replaced by a hash,
+since a short secret can be guessed from its hash.
 """
 
 from __future__ import annotations
@@ -17,15 +17,19 @@ from contextlib import suppress
 from urllib.parse import unquote
 
 MASK = "***"
-#: Up to the bracket that opens arguments: named or quoted ones anywhere, and any after a factory's name.
+#: Matches up to the bracket that opens a list of arguments: any list after a factory's name, and elsewhere a list that
+#: starts with a name or a quote.
 _CALL = re.compile(r"""\((?=\s*(?:\w+\s*=|['"]))|(?<=:)\w+\(""")
-_ADDRESS = re.compile(r"(?:[\w+.-]+:)*//(?:(?P<user>[^/?#]*)@)?[^?#]*(?:\?(?P<query>[^#]*))?")
+_URL = re.compile(r"(?:[\w+.-]+:)*//(?:(?P<user>[^/?#]*)@)?[^?#]*(?:\?(?P<query>[^#]*))?")
 _USUAL_HOMES = r"/(?:home|Users)/[\w.@-]+|[A-Za-z]:\\+Users\\+[^\\'\"\n]+"
-#: A shorter value would be found in every sentence. A message that was cut short may hold only the start of a long one.
-_SHORTEST, _START = 4, 12
+#: Shorter secrets are not looked for in messages, where they would match ordinary words.
+_MIN_SECRET_LENGTH = 4
+#: A truncated message may hold only the start of a secret, so this many characters of it are enough to match.
+_PREFIX_LENGTH = 12
 
 
 def _holds_no_text(node: ast.expr) -> bool:
+    """Whether an argument consists only of numbers, booleans and nulls, which are safe to show."""
     if isinstance(node, ast.Name):
         return node.id in ("true", "false", "null")
     if isinstance(node, ast.Tuple | ast.List):
@@ -35,35 +39,46 @@ def _holds_no_text(node: ast.expr) -> bool:
     return isinstance(node, ast.Constant) and not isinstance(node.value, str | bytes)
 
 
-def _call_at(spec: str, bracket: int) -> tuple[list[tuple[int, int]], int]:
-    """The spans of the call's arguments that hold text, and its end. Of a call that cannot be read, all is hidden."""
+def _text_arguments(spec: str, bracket: int) -> tuple[list[tuple[int, int]], int]:
+    """The spans of the arguments that hold text, and the end of the call that opens at index `bracket`.
+
+    If the call cannot be parsed, everything after the bracket is one span.
+    """
     for closing in re.compile(r"\)").finditer(spec, bracket):
-        source = "f" + re.sub(r"\s", " ", spec[bracket : closing.end()]).replace(MASK, "_" * len(MASK))
+        code = "f" + re.sub(r"\s", " ", spec[bracket : closing.end()]).replace(MASK, "_" * len(MASK))
         with suppress(SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
-            if isinstance(call := ast.parse(source, mode="eval").body, ast.Call):
-                nodes = [node for node in [*call.args, *(k.value for k in call.keywords)] if not _holds_no_text(node)]
-                offsets = [(node.col_offset, node.end_col_offset) for node in nodes]  # they count bytes
-                spans = [[bracket - 1 + len(source.encode()[:at].decode()) for at in pair] for pair in offsets]
-                return [(start, end) for start, end in spans], closing.end()
+            call = ast.parse(code, mode="eval").body
+            if isinstance(call, ast.Call):
+                arguments = [*call.args, *(keyword.value for keyword in call.keywords)]
+                spans = [_span_in(code, node) for node in arguments if not _holds_no_text(node)]
+                offset = bracket - len("f")
+                return [(offset + start, offset + end) for start, end in spans], closing.end()
     return [(bracket + 1, len(spec.removesuffix(")")))], len(spec)
 
 
+def _span_in(code: str, node: ast.expr) -> tuple[int, int]:
+    """A node's start and end in characters. `ast` counts bytes."""
+    encoded = code.encode()
+    return len(encoded[: node.col_offset].decode()), len(encoded[: node.end_col_offset].decode())
+
+
 def _hidden_spans(spec: str) -> Iterator[tuple[int, int]]:
+    """Yield the (start, end) of each part to mask: a URL's user and query values, and string arguments."""
     position = 0
-    if address := _ADDRESS.match(spec):
-        if address["user"]:
-            yield address.span("user")
-        if address["query"]:
-            fields = re.compile(r"(?:[\w.-]+=(?=[^=]))?([^&]+)").finditer(spec, *address.span("query"))
+    if url := _URL.match(spec):
+        if url["user"]:
+            yield url.span("user")
+        if url["query"]:
+            fields = re.compile(r"(?:[\w.-]+=(?=[^=]))?([^&]+)").finditer(spec, *url.span("query"))
             yield from (field.span(1) for field in fields)
-            position = address.end()
+            position = url.end()
     while call := _CALL.search(spec, position):
-        spans, position = _call_at(spec, call.end() - 1)
+        spans, position = _text_arguments(spec, call.end() - 1)
         yield from spans
 
 
 def hidden_values(spec: str) -> list[str]:
-    """The string arguments and query values, as they are written."""
+    """The parts of a SPEC that are masked, as they are written in it."""
     return [spec[start:end] for start, end in sorted(_hidden_spans(spec)) if spec[start:end] != MASK]
 
 
@@ -76,19 +91,19 @@ def without_secrets(spec: str, shown: Iterable[str] = ()) -> str:
 
 
 def without_home(text: str) -> str:
-    """With ~ for a home folder, so that a path in the user's own still leads to its file."""
+    """Replace home folders by ~. A path in the user's own home still resolves afterwards."""
     home = os.path.expanduser("~").rstrip("/\\")  # noqa: PTH111
-    own = {re.escape(path) for path in (home, os.path.realpath(home)) if len(home) > 1}
-    return re.sub(rf"(?<![\w/.~-])(?:{'|'.join([*own, _USUAL_HOMES])})(?![\w.@-]*\w)", "~", text)
+    own_homes = {re.escape(path) for path in (home, os.path.realpath(home)) if len(home) > 1}
+    return re.sub(rf"(?<![\w/.~-])(?:{'|'.join([*own_homes, _USUAL_HOMES])})(?![\w.@-]*\w)", "~", text)
 
 
 def public_spec(spec: str) -> str:
-    """The SPEC as reports, baselines and fix files hold it."""
+    """The SPEC without secrets or home folders, as reports, baselines and fix files store it."""
     return without_home(without_secrets(spec))
 
 
 def strings_in(value: str) -> list[str]:
-    """The strings that one of the `hidden_values` stands for."""
+    """The strings in one of the `hidden_values`: its Python string literals, or else it and its URL-decoded form."""
     with suppress(SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
         tree = ast.parse(value, mode="eval")
         constants = [node.value for node in ast.walk(tree) if isinstance(node, ast.Constant)]
@@ -103,19 +118,23 @@ def redacted(message: str, specs: Iterable[str]) -> str:
     for spec in sorted(specs, key=len, reverse=True):
         message = message.replace(spec, without_secrets(spec))
         secrets.update(string for value in hidden_values(spec) for string in strings_in(value))
-    whole = [re.escape(secret) for secret in sorted(secrets, key=len, reverse=True) if len(secret) >= _SHORTEST]
-    pieces = {piece for secret in secrets for piece in re.split(r"[\s/?&=:@#,'\"]", secret) if len(piece) >= _START}
+    whole = [
+        re.escape(secret) for secret in sorted(secrets, key=len, reverse=True) if len(secret) >= _MIN_SECRET_LENGTH
+    ]
+    pieces = {
+        piece for secret in secrets for piece in re.split(r"[\s/?&=:@#,'\"]", secret) if len(piece) >= _PREFIX_LENGTH
+    }
     patterns = [rf"(?<![A-Za-z0-9]){secret}(?![A-Za-z0-9])" for secret in whole]
-    patterns += [re.escape(piece[:_START]) + r"[^\s'\"&#),]*" for piece in pieces]
+    patterns += [re.escape(piece[:_PREFIX_LENGTH]) + r"[^\s'\"&#),]*" for piece in pieces]
     return re.sub("|".join(patterns), MASK, message) if patterns else message
 
 
 def with_number(name: str, spec: str) -> str:
-    """The name with a number that the whole SPEC decides. Three digits are too few to confirm a guess at a secret."""
+    """Append a number derived from the unmasked SPEC. Three digits are too few to confirm a guessed secret."""
     return f"{name}#{int.from_bytes(hashlib.sha256(spec.encode(errors='replace')).digest()) % 1000:03}"
 
 
 def numbered(names: dict[str, str]) -> dict[str, str]:
-    """Names by SPEC. Those that hiding has made equal get their number, which is the same in every run."""
+    """Make a mapping from SPEC to name unique: names that masking has made equal get `with_number`."""
     counts = Counter(names.values())
     return {spec: with_number(name, spec) if counts[name] > 1 else name for spec, name in names.items()}

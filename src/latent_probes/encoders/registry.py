@@ -1,4 +1,4 @@
-"""The sources of models: those in `sources/`, and those that other packages add through an entry point."""
+"""`Source`, the extension point for a kind of SPEC, and the registry of built-in and installed sources."""
 
 from __future__ import annotations
 
@@ -9,15 +9,59 @@ from functools import cache
 from importlib import import_module
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
+from typing import Any
 
 from latent_probes.encoders.base import Encoder
-from latent_probes.encoders.opening import Opening
-from latent_probes.encoders.spec import Spec, local
+from latent_probes.encoders.cache import Cache
+from latent_probes.encoders.custom import from_factory
+from latent_probes.encoders.devices import Options
+from latent_probes.encoders.hub import Hub, Repository
+from latent_probes.encoders.model_files import Location
+from latent_probes.encoders.spec import TRAINED, Spec, existing_path
 from latent_probes.errors import ProbeError, one_line
 
-#: What a SPEC may have beside its target, and how each is written.
+#: The optional parts of a SPEC, each with its wording in error messages.
 PARTS = {"arguments": "arguments", "weights": "+FILE of weights", "random": "random:", "revision": "@REVISION"}
 _PACKAGE = "latent_probes.encoders.sources"
+
+
+@dataclass(frozen=True)
+class Opening:
+    """The run's context, which a source's `open` is given beside the SPEC."""
+
+    #: Where relative paths start.
+    root: Path
+    options: Options
+    store: Cache
+    hub: Hub
+    #: Frees the weights of the run's encoders. Call it before loading any, so that one model is in memory.
+    release_models: Callable[[], None]
+    #: Opens the BASE of BASE+FILE. All columns with the same BASE share that encoder.
+    base: Callable[[Spec], Encoder]
+
+    def encoder(self, spec: Spec, make: Callable[[], Any]) -> Encoder:
+        """An encoder with batching and the cache, around the object that `make` returns, as a `py:` factory does.
+
+        `make` is called again if the model was released to free memory for another.
+        """
+
+        def release_and_make() -> Any:
+            self.release_models()
+            return make()
+
+        return from_factory(spec.text, release_and_make, self.store, self.options)
+
+    def repository(self, name: str, revision: str | None = None, *, frozen: bool = False) -> Location:
+        """A hub repository. If it is `frozen`, an earlier download is used without checking for a newer one."""
+        return Location(name, Repository(self.hub, name, revision, frozen=frozen))
+
+    def location(self, spec: Spec, repository: str = "") -> Location:
+        """The SPEC's local folder, or else its hub repository, which `repository` overrides."""
+        if spec.path:
+            return Location(spec.target, spec.path)
+        name = repository or spec.target
+        is_default_model = name in (model for model, _ in TRAINED.values()) and not spec.revision
+        return self.repository(name, spec.revision, frozen=is_default_model)
 
 
 @dataclass(frozen=True)
@@ -31,37 +75,40 @@ class Source:
     #: Whether `NAME:TARGET` is a SPEC, and whether `NAME` alone is.
     scheme: bool = True
     alone: bool = False
-    #: Which of the `PARTS` it accepts.
+    #: Which of "arguments", "weights", "random" and "revision" it accepts.
     takes: Collection[str] = ()
-    #: Whether a file or folder is this source's, when it is given alone and when it is the FILE of `BASE+FILE`.
+    #: Whether it recognises a file or folder as its own: when given alone, and as the FILE of `BASE+FILE`.
     claims_path: Callable[[Path], bool] = lambda path: False
     claims_overlay: Callable[[Path], bool] = lambda path: False
-    #: The local path that a TARGET names, from the project's folder. It may refuse the TARGET.
-    locate: Callable[[str, Path], Path | None] = local
-    #: The default name of a TARGET's column, where that is not the end of its path.
+    #: The local path that a TARGET names, relative to the project's folder. It may raise for a bad TARGET.
+    locate: Callable[[str, Path], Path | None] = existing_path
+    #: The default column name for a TARGET. Without it, the end of the path is used.
     column_name: Callable[[str], str] | None = None
-    #: Why it could not be imported.
+    #: The error message of an installed source that could not be imported.
     fault: str = ""
 
 
 @cache
 def _built_in() -> dict[str, Source]:
-    found = pkgutil.iter_modules(import_module(_PACKAGE).__path__, f"{_PACKAGE}.")
-    values = [value for module in found for value in vars(import_module(module.name)).values()]
+    """Every `Source` that a module of `sources/` defines, by name."""
+    modules = pkgutil.iter_modules(import_module(_PACKAGE).__path__, f"{_PACKAGE}.")
+    values = [value for module in modules for value in vars(import_module(module.name)).values()]
     return {value.name: value for value in values if isinstance(value, Source)}
 
 
 @cache
-def _entries() -> dict[str, EntryPoint]:
+def _entry_points() -> dict[str, EntryPoint]:
+    """The sources that installed packages declare, by name. They cannot replace a built-in one."""
     taken = {*_built_in(), "random", "hf-hub"}
     return {entry.name: entry for entry in entry_points(group="latent_probes.sources") if entry.name not in taken}
 
 
 @cache
-def _outside(entry: EntryPoint) -> Source:
-    """One that is broken fails only the models that name it."""
+def _load_entry_point(entry: EntryPoint) -> Source:
+    """Import an installed source. A broken one is replaced by a source that fails only the SPECs that name it."""
     try:
-        if not isinstance(source := entry.load(), Source):
+        source = entry.load()
+        if not isinstance(source, Source):
             raise TypeError(f"it is a {type(source).__name__}, not a latent_probes.Source")
         return replace(source, name=entry.name)
     except (Exception, SystemExit) as error:
@@ -75,9 +122,13 @@ def _outside(entry: EntryPoint) -> Source:
 
 
 def source_named(name: str) -> Source | None:
-    return _built_in().get(name) or (_outside(entry) if (entry := _entries().get(name)) else None)
+    if name in _built_in():
+        return _built_in()[name]
+    entry = _entry_points().get(name)
+    return _load_entry_point(entry) if entry else None
 
 
 def sources() -> Iterator[Source]:
+    """All sources, the built-in ones first. Installed ones are imported only as the iteration reaches them."""
     yield from _built_in().values()
-    yield from map(_outside, _entries().values())
+    yield from map(_load_entry_point, _entry_points().values())

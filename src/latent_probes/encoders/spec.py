@@ -1,4 +1,4 @@
-"""A SPEC once it is parsed, and the line-up's."""
+"""A parsed SPEC, which is what `--probe-model` takes, and the names of the default models. `grammar` parses it."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-#: The default line-up's trained models, each with its usual readout. `var`, the stand-in, completes it.
+#: The trained models of the default line-up, as name: (hub id, default readout). `var` is the fifth column.
 TRAINED = {
     "clip": ("openai/clip-vit-base-patch32", "projected"),
     "siglip": ("google/siglip-base-patch16-224", "pooled"),
@@ -23,7 +23,7 @@ HUB_ID = re.compile(r"(hf-hub:)?\w[\w.-]*/\w[\w.-]*")
 @dataclass(frozen=True)
 class Spec:
     text: str
-    #: The name of its source.
+    #: The name of the `Source` that opens it.
     kind: str
     #: What follows the scheme: a hub id, an architecture, or `module:factory`.
     target: str = ""
@@ -35,18 +35,18 @@ class Spec:
     random: bool = False
     revision: str | None = None
     arguments: dict[str, Any] = field(default_factory=dict)
-    #: The BASE of `BASE+FILE`, where the source is the one that claimed FILE.
+    #: The BASE of `BASE+FILE`, if FILE chose the source, as an export or a fix does.
     base: Spec | None = None
 
     @property
     def identity(self) -> str:
-        """The same for two spellings of one model, such as a folder with and without ./ before it."""
+        """A string that is equal for two spellings of one model, such as `folder` and `./folder`."""
         target = self.target.replace("./", "").rstrip("/") if self.path else self.target
         return repr(replace(self, text="", target=target))
 
 
-def local(text: str, root: Path) -> Path | None:
-    """The existing path that `text` names."""
+def existing_path(text: str, root: Path) -> Path | None:
+    """The path that `text` names, relative to `root`, or None if it does not exist."""
     try:
         path = root / Path(text).expanduser()
         return path if text and path.exists() else None

@@ -1,9 +1,9 @@
-"""One probe's data as `fix` sees it: independent items, and the ways to hold some of them out."""
+"""A probe's data as `fix` uses it: independent items, and splits that hold some of them out."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -16,23 +16,23 @@ from latent_probes.errors import NotApplicableError
 from latent_probes.numerics.distances import Array
 from latent_probes.numerics.whitening import Lesson, LinearMap
 from latent_probes.probe import Probe
-from latent_probes.results.readings import Weighted
+from latent_probes.results.schema import WeightedValue
 
 FOLDS = 5
 
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Item:
-    """A trial, or a group of photos."""
+    """The unit that is held out: a trial, or a group of photos."""
 
-    #: The ids of its images, and of their groups' other photos. Items that share one stay on the same side.
-    ties: frozenset[str]
+    #: The ids of its images, their copies and their groups. Items that share a key are never split between sides.
+    keys: frozenset[str]
     #: The ids of the user's photos that a map sees when it is trained on this item.
     photos: frozenset[str]
 
 
-def ties_of(items: Iterable[Item]) -> frozenset[str]:
-    return frozenset(tie for item in items for tie in item.ties)
+def keys_of(items: Iterable[Item]) -> frozenset[str]:
+    return frozenset(key for item in items for key in item.keys)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,18 +46,32 @@ class Split:
     classes: frozenset[str] = frozenset()
 
     @cached_property
-    def ties(self) -> frozenset[str]:
-        return ties_of(self.items)
+    def keys(self) -> frozenset[str]:
+        return keys_of(self.items)
 
 
 def folds(items: Sequence[Item]) -> list[list[Item]]:
-    """Neighbours in the list go to neighbouring folds."""
+    """Deal the items round-robin into folds, so that a list sorted by class gives stratified folds."""
     return [list(items[start::FOLDS]) for start in range(FOLDS)]
 
 
 @dataclass(frozen=True)
+class Captions:
+    """The unit text vector of each label's caption."""
+
+    labels: list[str]
+    vectors: Array
+
+    def mean(self, without: Collection[str] = ()) -> Array:
+        """The mean vector, leaving out the labels in `without` unless that would leave none."""
+        kept = [label not in without for label in self.labels]
+        vectors = self.vectors[kept] if any(kept) else self.vectors
+        return np.asarray(vectors.mean(axis=0), np.float32)
+
+
+@dataclass(frozen=True)
 class Candidate:
-    """A map to score, with the mean that text is centred on, where there is text."""
+    """A map to score. It is fitted on images, so text vectors are centred on a mean of their own, `text_mean`."""
 
     map: LinearMap
     text_mean: Array | None = None
@@ -65,9 +79,9 @@ class Candidate:
     def _centred(self, texts: Array) -> Array:
         if self.text_mean is None:
             raise NotApplicableError("the fixed model gives no text vectors")
-        return np.asarray(texts - self.text_mean + self.map.mean)  # the map then takes its own mean off again
+        return np.asarray(texts - self.text_mean + self.map.mean)  # the map subtracts its own mean
 
-    def on(self, encoder: Encoder) -> Encoder:
+    def applied_to(self, encoder: Encoder) -> Encoder:
         return MappedEncoder(encoder, self.map, spec=encoder.spec, key="fix", prepare_text=self._centred)
 
 
@@ -82,31 +96,35 @@ class FigureInfo(NamedTuple):
 
 @dataclass(frozen=True)
 class Scores:
-    """How the items of one split did."""
+    """The figures of one split's items."""
 
     figures: list[FigureInfo]
-    #: For each item that could be scored, its value on each figure, and last that of a blind guess on the first.
-    values: dict[Item, list[Weighted]]
+    #: For each item that could be scored: its value on each figure, then the chance level of the first figure.
+    values: dict[Item, list[WeightedValue]]
 
 
 class FixTask(ABC):
+    """One probe's items, and how to fit a map on some and score it on others."""
+
     probe: Probe
     on_photos: bool
-    #: What a map may be trained on, and what no map may be trained on.
     train: list[Item]
+    #: Items that are kept for testing: no map is trained on anything that shares a key with them.
     reserved: list[Item]
-    #: The splits that choose the strength, and those that prove the map. They may be the same.
+    #: The splits on which the map's strength is chosen.
     validation_splits: list[Split]
+    #: The splits that decide whether there is a gain. They may be the validation splits.
     test_splits: list[Split]
-    #: For a search: new queries in the gallery that the map was trained on, and classes that it never saw.
+    #: Retrieval only: held-out queries that search the gallery on which the map was trained.
     query_splits: Sequence[Split] = ()
+    #: Retrieval only: held-out classes.
     class_splits: Sequence[Split] = ()
-    #: For a search: the probe exactly as a run asks it, which suits a map that saw none of its photos.
-    whole: Split | None = None
+    #: Retrieval only: all queries and the whole gallery, as in a run. For a map that saw none of those photos.
+    full_split: Split | None = None
 
     @abstractmethod
     def lesson(self, items: Sequence[Item]) -> Lesson:
-        """What a map is fitted on, from some of `train`."""
+        """The differences between vectors that a map should shrink or stretch, from some items of `train`."""
 
     @abstractmethod
     def validate(self, candidates: Iterable[Candidate], split: Split) -> list[float] | None:

@@ -1,4 +1,4 @@
-"""The task of a probe that asks its trials one by one."""
+"""The `FixTask` of a probe that is scored trial by trial. Each trial is an item."""
 
 from __future__ import annotations
 
@@ -10,27 +10,32 @@ from typing import Any
 import numpy as np
 
 from latent_probes.common.progress import progress_bar
-from latent_probes.encoders.base import Encoder, Images, require_finite
+from latent_probes.data.manifest import PHOTO_ID_LENGTH
+from latent_probes.data.twin_photos import TwinImage
+from latent_probes.encoders.base import Encoder, Images
+from latent_probes.encoders.checks import require_finite
 from latent_probes.encoders.views import MappedEncoder
-from latent_probes.fixing.tasks import Candidate, FigureInfo, FixTask, Item, Scores, Split, folds, ties_of
+from latent_probes.fixing.tasks import Candidate, FigureInfo, FixTask, Item, Scores, Split, folds, keys_of
 from latent_probes.measures.measure import Scored
 from latent_probes.numerics.distances import Array, unit
 from latent_probes.numerics.whitening import Lesson
 from latent_probes.options.settings import Settings
-from latent_probes.probe import FromFiles, Probe
-from latent_probes.results.readings import Weighted
-from latent_probes.runner.trial_runs import photos_of
-from latent_probes.stimuli.rosters import MARK_LENGTH
-from latent_probes.stimuli.stills import digest_of
-from latent_probes.stimuli.subjects import Derived
+from latent_probes.probe import Probe
+from latent_probes.results.schema import WeightedValue
+from latent_probes.runner.trials import photos_of
+from latent_probes.stimuli.images import digest_of
 from latent_probes.stimuli.trials import Trial
+from latent_probes.trial_sources import DrawnTrials
 
-#: Drawn trials to fit on and choose the strength with; trials to prove on; and the most that are cut from files.
-TRAINING_TRIALS, TEST_TRIALS, MOST_FROM_FILES = 48, 48, 120
+#: For a drawn probe: the trials on which the map is fitted and its strength chosen, and those on which it is tested.
+TRAINING_TRIALS = 48
+TEST_TRIALS = 48
+#: For a probe on the user's files, whose trials are cross-validated.
+MAX_TRIALS_FROM_FILES = 120
 
 
-class _Known(MappedEncoder):
-    """Gives one trial's vectors, which are known already. Its texts and patches are the base's."""
+class _FixedVectors(MappedEncoder):
+    """An encoder that returns one trial's precomputed vectors. Text and patches come from the base encoder."""
 
     def __init__(self, base: Encoder, vectors: Array) -> None:
         super().__init__(base, np.asarray, spec=base.spec, key="known")
@@ -40,7 +45,7 @@ class _Known(MappedEncoder):
         return self._vectors
 
 
-class _Undrawn(Sequence[Any]):
+class _LazyImages(Sequence[Any]):
     """A trial's images, drawn only if a measure looks at them."""
 
     def __init__(self, trial: Trial) -> None:
@@ -49,23 +54,24 @@ class _Undrawn(Sequence[Any]):
     def __len__(self) -> int:
         return len(self._stimuli)
 
-    def __getitem__(self, place: Any) -> Any:
-        chosen = self._stimuli[place]
-        return [stimulus.draw() for stimulus in chosen] if isinstance(place, slice) else chosen.draw()
+    def __getitem__(self, index: Any) -> Any:
+        chosen = self._stimuli[index]
+        return [stimulus.draw() for stimulus in chosen] if isinstance(index, slice) else chosen.draw()
 
 
 @dataclass(frozen=True)
-class _Embedded:
+class _EmbeddedTrial:
     trial: Trial
     vectors: Array
 
 
 def _independent(items: Sequence[Item]) -> list[Item]:
-    taken, spent = [], set[str]()
+    """The items that share no key with an earlier one that is kept."""
+    taken, used_keys = [], set[str]()
     for item in items:
-        if spent.isdisjoint(item.ties):
+        if used_keys.isdisjoint(item.keys):
             taken.append(item)
-            spent |= item.ties
+            used_keys |= item.keys
     return taken
 
 
@@ -78,38 +84,44 @@ class TrialTask(FixTask):
         fitted: bool,
         group_of: Callable[[str], frozenset[str]],
     ) -> None:
-        """`group_of` gives the ids of a photo's whole group."""
+        """`fitted` is false if only the map's cost is measured. `group_of` gives the ids of a photo's whole group."""
         self.probe, self._encoder, self._group_of = probe, encoder, group_of
-        self._embedded: dict[Item, _Embedded] = {}
-        if callable(probe.trial):
+        self._embedded: dict[Item, _EmbeddedTrial] = {}
+        if isinstance(probe.source, DrawnTrials):
             count = settings.trials if "trials" in settings.counted else TEST_TRIALS
-            stream = f"fix {settings.seed}"  # no run has a seed that is not a number
+            stream = f"fix {settings.seed}"  # a run's seed is a number, so no run draws these trials
             self.reserved = _independent(self._items(probe.sample(settings.seed, count)))
-            drawn = self._items([probe.draw(stream, index) for index in range(TRAINING_TRIALS * fitted)])
-            tested = ties_of(self.reserved)
-            self.train = [item for item in drawn if tested.isdisjoint(item.ties)]
+            drawn = self._items([probe.draw(stream, index) for index in range(TRAINING_TRIALS if fitted else 0)])
+            tested = keys_of(self.reserved)
+            self.train = [item for item in drawn if tested.isdisjoint(item.keys)]
             self.validation_splits = [Split(fold) for fold in folds(self.train)]
             self.test_splits = [Split(self.reserved)]
         else:
-            limited = isinstance(probe.trial, FromFiles) and ("photo_trials" in settings.counted or not fitted)
-            self.train = self._items(probe.sample(settings.seed, settings.photo_trials if limited else MOST_FROM_FILES))
+            limited = probe.source.on_photos and ("photo_trials" in settings.counted or not fitted)
+            self.train = self._items(
+                probe.sample(settings.seed, settings.photo_trials if limited else MAX_TRIALS_FROM_FILES)
+            )
             self.reserved = []
             self.validation_splits = self.test_splits = [Split(fold) for fold in folds(_independent(self.train))]
         self.on_photos = any(item.photos for item in self._embedded)
 
     def _items(self, trials: Sequence[Trial]) -> list[Item]:
+        """Embed the trials, and return an item for each."""
         items = []
         with progress_bar(f"fix {self.probe.id}", sum(len(trial.stimuli) for trial in trials)) as progress:
             for trial in trials:
                 images = [stimulus.draw() for stimulus in trial.stimuli]
                 self._encoder.prefetch(images, patches=self.probe.measure.needs_patches)
-                require_finite(self._encoder.spec, vectors := self._encoder.embed(images))
-                marks = [digest_of(image)[:MARK_LENGTH] for image in images]
-                photos = frozenset(photos_of(trial, marks)[0])
-                sources = first.sources if isinstance(first := trial.stimuli[0], Derived) else ()
-                groups = {f"group {source.entry.group}" for source in sources}
-                items.append(item := Item(photos.union(marks, groups, *map(self._group_of, photos)), photos))
-                self._embedded[item] = _Embedded(trial, unit(vectors).astype(np.float32))
+                vectors = self._encoder.embed(images)
+                require_finite(self._encoder.spec, vectors)
+                image_ids = [digest_of(image)[:PHOTO_ID_LENGTH] for image in images]
+                photos = frozenset(photos_of(trial, image_ids)[0])
+                first = trial.stimuli[0]
+                sources = first.sources if isinstance(first, TwinImage) else ()
+                groups = {f"group {source.record.group}" for source in sources}
+                item = Item(keys=photos.union(image_ids, groups, *map(self._group_of, photos)), photos=photos)
+                items.append(item)
+                self._embedded[item] = _EmbeddedTrial(trial, unit(vectors).astype(np.float32))
                 progress.update(len(images))
         return items
 
@@ -121,24 +133,28 @@ class TrialTask(FixTask):
             stretch=[np.concatenate(kind) for kind in zip(*(lesson.stretch for lesson in lessons), strict=True)],
         )
 
-    def _scored(self, candidate: Candidate | None, trial: Trial, vectors: Array) -> Scored:
-        encoder = candidate.on(self._encoder) if candidate else self._encoder
-        return self.probe.measure.score(_Known(encoder, vectors), trial, _Undrawn(trial))
+    def _score(self, candidate: Candidate | None, trial: Trial, vectors: Array) -> Scored:
+        encoder = candidate.applied_to(self._encoder) if candidate else self._encoder
+        return self.probe.measure.score(_FixedVectors(encoder, vectors), trial, _LazyImages(trial))
 
     def validate(self, candidates: Iterable[Candidate], split: Split) -> list[float] | None:
         if not (trials := [self._embedded[item] for item in split.items]):
             return None
         return [
-            fmean(self._scored(candidate, one.trial, candidate.map(one.vectors)).rate for one in trials)
+            fmean(self._score(candidate, embedded.trial, candidate.map(embedded.vectors)).rate for embedded in trials)
             for candidate in candidates
         ]
 
     def test(self, candidate: Candidate | None, split: Split) -> Scores:
-        values: dict[Item, list[Weighted]] = {}
+        values: dict[Item, list[WeightedValue]] = {}
         for item in split.items:
-            one = self._embedded[item]
-            vectors = candidate.map(one.vectors) if candidate else one.vectors
-            scored = self._scored(candidate, one.trial, vectors)
-            blind = [self._scored(candidate, one.trial, decoy).rate for decoy in self.probe.measure.decoys(vectors)]
-            values[item] = [(scored.rate, 1), (fmean(blind) if blind else scored.controls.get("chance", 0), 1)]
+            embedded = self._embedded[item]
+            vectors = candidate.map(embedded.vectors) if candidate else embedded.vectors
+            scored = self._score(candidate, embedded.trial, vectors)
+            control_rates = [
+                self._score(candidate, embedded.trial, control).rate
+                for control in self.probe.measure.shuffled_controls(vectors)
+            ]
+            chance = fmean(control_rates) if control_rates else scored.controls.get("chance", 0)
+            values[item] = [(scored.rate, 1), (chance, 1)]
         return Scores([FigureInfo("score", "score")], values)

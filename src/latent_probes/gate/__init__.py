@@ -1,1 +1,1 @@
-"""What is decided from results. `judge.judge` is the only place that says whether a run passes."""
+"""Decisions made from results. `judge.judge` is the only function that says whether a run passes."""

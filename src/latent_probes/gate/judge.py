@@ -1,92 +1,152 @@
-"""The one judge. It starts from what the baseline and the settings demand, not from what happened to run."""
+"""The judge: it compares a run with its baseline under the policy, and gives the verdict.
+
+It goes through the cells (a probe and an encoder) that the plan, the baseline and the policy call for, and not just
+those that ran. So a probe that has gone missing fails the gate.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from latent_probes.errors import IncomparableError
+from latent_probes.gate import vectors
 from latent_probes.gate.compare import compare
-from latent_probes.gate.demands import demanded
-from latent_probes.gate.drift import drift, read_alike, require_comparable, same_weights
-from latent_probes.gate.parity import parity
+from latent_probes.gate.curves import add_breaking_points, require_same_ladder
 from latent_probes.gate.policy import Policy
-from latent_probes.gate.references import own_references
+from latent_probes.gate.references import reference_of
+from latent_probes.gate.selection import was_selected
 from latent_probes.gate.verdict import conclude, nothing_compared, row_reasons
-from latent_probes.results.baseline import counterpart, for_the_record, require_same_sample
-from latent_probes.results.model import Results
-from latent_probes.results.records import Comparison, Findings, Gap, ProbeResult
+from latent_probes.results.baseline import embedded_copy, require_same_sample
+from latent_probes.results.curves import breaking_curves
+from latent_probes.results.results import Results
+from latent_probes.results.schema import Comparison, EncoderInfo, MissingResult, PartialResults, ProbeResult
+
+
+def judge(results: Results, baseline: Results | None, policy: Policy) -> Results:
+    """A copy of the results with their comparisons, drift, ranking, advice and verdict."""
+    if baseline:
+        require_same_sample(baseline.run, results.run.seed, results.run.sampler)
+    gate = _Gate(results, baseline, policy)
+    judged = gate.judged
+    for probe, encoder in gate.cells():
+        gate.rule_on_cell(probe, encoder)
+    judged.left_out = gate.cells_left_out()
+    for encoder in judged.encoders:
+        gate.rule_on_vectors(encoder)
+
+    run, unmatched = judged.run, gate.unmatched_baseline_encoders()
+    if baseline and run.encoders_left_out is None:
+        run.encoders_left_out = unmatched
+    run.encoders_missing = [name for name in unmatched if name not in (run.encoders_left_out or [])]
+    run.has_baseline = baseline is not None
+    run.against = gate.against
+    run.policy = policy.model_dump()
+    run.goal = policy.goal if any(probe == policy.goal for probe, _ in gate.planned) else None
+    judged.baseline = embedded_copy(baseline) if baseline else None
+    return conclude(judged)
+
+
+def judge_cell(results: Results, baseline: Results | None, policy: Policy, probe: str, name: str) -> Results:
+    """Judge one cell while the run is still going, so that its own test can fail. No verdict is added.
+
+    An encoder's vectors are judged with its first probe.
+    """
+    gate = _Gate(results, baseline, policy)
+    if not results.encoders[name].compressed:
+        gate.rule_on_cell(probe, name)
+    if any(job.cells.get(name, [])[:1] == [probe] for job in gate.jobs):
+        gate.rule_on_vectors(name)
+    return gate.judged
+
+
+def cell_reasons(judged: Results) -> list[str]:
+    """Why the cell that `judge_cell` judged fails, with the trials that changed most. Empty if it passes."""
+    changed = [line for comparison in judged.comparison if comparison.fails for line in comparison.most_changed]
+    return [*row_reasons(judged), *(f"  changed most: {line}" for line in changed)]
+
+
+def require_compared(judged: Results) -> None:
+    """Raise `IncomparableError` if a probe could not be compared, or none was. `evaluate` and `compare` call this."""
+    for comparison in judged.comparison:
+        if comparison.change == "incomparable":
+            raise IncomparableError(comparison.reason)
+    if (judged.run.has_baseline or judged.run.against) and not judged.comparison:
+        raise IncomparableError(nothing_compared(judged))
 
 
 @dataclass(frozen=True)
-class _Reference:
-    """What an encoder is compared with: a column of the baseline, or of the run itself."""
+class _ReferenceColumn:
+    """The column that an encoder is gated against, in the baseline or in the run itself."""
 
-    source: Findings
+    source: PartialResults
     name: str
 
     @property
-    def results(self) -> list[ProbeResult]:
-        return [result for result in self.source.results if result.encoder == self.name]
+    def info(self) -> EncoderInfo:
+        return self.source.encoders[self.name]
+
+    @property
+    def probes(self) -> set[str]:
+        return {result.probe for result in self.source.results if result.encoder == self.name}
+
+    def result(self, probe: str) -> ProbeResult | None:
+        return self.source.get(probe, self.name)
 
 
-class _Case:
-    def __init__(self, results: Results, baseline: Results | None, policy: Policy) -> None:
-        self.measured, self.results = results, _unjudged(results)
-        self.baseline, self.policy, self.jobs = baseline, policy, results.jobs
+class _Gate:
+    """One judgement in progress. The `rule_on_` methods add rows to `judged`, and leave `measured` as it was."""
+
+    def __init__(self, measured: Results, baseline: Results | None, policy: Policy) -> None:
+        self.measured, self.baseline, self.policy = measured, baseline, policy
+        self.judged = _without_judgement(measured)
+        self.jobs = measured.jobs
         self.planned = {(probe, name) for job in self.jobs for name, probes in job.cells.items() for probe in probes}
-        self.references, self.chosen = self._references(), baseline is None and policy.against is not None
+        #: The column that `--probe-against` names. A baseline takes precedence.
+        self.against = policy.against if baseline is None else None
+        self.references: dict[str, _ReferenceColumn] = {}
+        for name in measured.encoders:
+            if reference := reference_of(name, measured.encoders, baseline, policy.against):
+                self.references[name] = _ReferenceColumn(baseline or self.judged, reference.name)
 
-    def _references(self) -> dict[str, _Reference]:
-        encoders, baseline = self.results.encoders, self.baseline
-        if baseline is None:
-            own = own_references(encoders, self.policy.against)
-            return {name: _Reference(self.results, against) for name, against in own.items()}
-        matches = {
-            name: counterpart(baseline, name, info.block) for name, info in encoders.items() if not info.compressed
-        }
-        return {name: _Reference(baseline, against) for name, against in matches.items() if against}
-
-    def cells(self) -> Iterator[tuple[str, str]]:
-        """Every cell that was planned, is in the baseline or is required. Compressed columns only inform."""
-        for name in (name for name, info in self.results.encoders.items() if not info.compressed):
+    def cells(self) -> list[tuple[str, str]]:
+        """Every (probe, encoder) that was planned, is required or has a reference. Compressed columns have none."""
+        cells = []
+        for name, info in self.judged.encoders.items():
+            if info.compressed:
+                continue
             probes = {probe for probe, encoder in self.planned if encoder == name} | set(self.policy.required)
-            if reference := self.references.get(name):
-                probes |= {result.probe for result in reference.results}
-            yield from ((probe, name) for probe in sorted(probes))
+            if name in self.references:
+                probes |= self.references[name].probes
+            cells += [(probe, name) for probe in sorted(probes)]
+        return cells
 
-    def rule_on_cell(self, probe: str, name: str, into: Findings) -> None:
+    def rule_on_cell(self, probe: str, name: str) -> None:
         reference = self.references.get(name)
-        old = reference.source.get(probe, reference.name) if reference else None
-        new = into.get(probe, name)
+        old = reference.result(probe) if reference else None
+        new = self.judged.get(probe, name)
         if new is not None:
             new.required = self.policy.required_rate(probe, new.bar)
             if reference and (comparison := self._compare(reference, old, new)):
-                into.comparison.append(comparison)
-            return
-        if probe not in self.policy.insisted and not demanded(self.jobs, probe, name, old):
-            return
-        gap = next((gap for gap in into.gaps if (gap.probe, gap.encoder, gap.search) == (probe, name, False)), None)
-        if gap is None:
-            into.gaps.append(gap := Gap(probe=probe, encoder=name, status="not-run", reason="The results lack it."))
-        gap.required = probe in self.policy.required
-        if old is not None:
-            excused = gap.status == "not-applicable" and self.policy.direction(probe) == "ignored"
-            reason = f"the baseline has it and this run lacks it ({gap.reason.rstrip('.')})"
-            if gap.status == "not-applicable" and not excused:
-                reason += ". If that is meant, leave it out with -m, or give --probe-direction PROBE=ignored"
-            into.comparison.append(
-                Comparison(
-                    probe=probe, encoder=name, against=old.encoder, change="regressed", fails=not excused, reason=reason
-                )
-            )
+                self.judged.comparison.append(comparison)
+        elif probe in self.policy.insisted or was_selected(self.jobs, probe, name, old):
+            self._rule_on_missing(probe, name, old)
 
-    def _compare(self, reference: _Reference, old: ProbeResult | None, new: ProbeResult) -> Comparison | None:
-        before, after = reference.source.encoders[reference.name], self.results.encoders[new.encoder]
+    def _compare(self, reference: _ReferenceColumn, old: ProbeResult | None, new: ProbeResult) -> Comparison | None:
+        info = self.judged.encoders[new.encoder]
         try:
-            require_comparable(reference.name, before, after, chosen=self.chosen)
-            goal = after.sweep is not None and new.probe == self.policy.goal
-            return compare(old, new, self.policy, same_weights=same_weights(before, after), goal=goal) if old else None
+            vectors.require_comparable(reference.name, reference.info, info, any_readout=self.against is not None)
+            if old is None:
+                return None
+            is_goal = info.sweep is not None and new.probe == self.policy.goal
+            old_curve = breaking_curves(reference.source).get((old.probe, old.encoder))
+            new_curve = breaking_curves(self.judged).get((new.probe, new.encoder))
+            if old_curve and new_curve:
+                require_same_ladder(old_curve, new_curve)
+            same_weights = vectors.same_weights(reference.info, info)
+            comparison = compare(old, new, self.policy, same_weights=same_weights, goal=is_goal)
+            if old_curve and new_curve:
+                add_breaking_points(comparison, old_curve, new_curve, self.policy)
+            return comparison
         except IncomparableError as error:
             return Comparison(
                 probe=new.probe,
@@ -97,22 +157,66 @@ class _Case:
                 reason=str(error),
             )
 
-    def rule_on_drift(self, name: str, into: Findings) -> None:
-        if reference := self.references.get(name):
-            before, after = reference.source.encoders[reference.name], self.results.encoders[name]
-            if before.readout and after.readout and (self.chosen or read_alike(before, after)):
-                into.drift.append(drift(reference.name, before, name, after, self.policy))
-                into.parity.append(parity(self.measured, name, reference.name, before, self.baseline is None))
+    def _rule_on_missing(self, probe: str, name: str, old: ProbeResult | None) -> None:
+        """Record a cell that should have a result and has none. If its reference has one, it has regressed."""
+        gaps = self.judged.gaps
+        gap = next((gap for gap in gaps if (gap.probe, gap.encoder) == (probe, name) and not gap.search), None)
+        if gap is None:
+            gap = self._not_run(probe, name, "The results lack it.")
+            gaps.append(gap)
+        gap.required = probe in self.policy.required
+        if old is None:
+            return
+        excused = gap.status == "not-applicable" and self.policy.direction(probe) == "ignored"
+        holder = "the baseline" if self.baseline else old.encoder
+        reason = f"{holder} has it and this run lacks it ({gap.reason.rstrip('.')})"
+        if gap.status == "not-applicable" and not excused:
+            reason += ". If that is meant, leave it out with -m, or give --probe-direction PROBE=ignored"
+        self.judged.comparison.append(
+            Comparison(
+                probe=probe, encoder=name, against=old.encoder, change="regressed", fails=not excused, reason=reason
+            )
+        )
 
-    def absent_encoders(self) -> list[str]:
-        held = dict.fromkeys(result.encoder for result in self.baseline.results) if self.baseline else {}
-        held = {name: None for name in held if self.baseline and not self.baseline.encoders[name].compressed}
+    def _not_run(self, probe: str, name: str, reason: str) -> MissingResult:
+        example = self.judged.get(probe) or (self.baseline.get(probe) if self.baseline else None)
+        return MissingResult(
+            probe=probe,
+            encoder=name,
+            status="not-run",
+            reason=reason,
+            topic=example.topic if example else "",
+            required=probe in self.policy.required,
+        )
+
+    def rule_on_vectors(self, name: str) -> None:
+        """Add the encoder's drift and parity, if it has a reference and both of them ran."""
+        reference = self.references.get(name)
+        if reference is None:
+            return
+        old, new = reference.info, self.judged.encoders[name]
+        if old.readout and new.readout and (self.against is not None or vectors.read_alike(old, new)):
+            self.judged.drift.append(vectors.drift(name, new, reference.name, old, self.policy))
+            in_baseline = self.baseline is not None
+            self.judged.parity.append(vectors.parity(self.measured, name, reference.name, old, in_baseline))
+
+    def cells_left_out(self) -> list[MissingResult]:
+        """The cells that the user deselected. Call it after `rule_on_cell`, which gives other missing cells a gap."""
+        present = {(result.probe, result.encoder) for result in self.judged.results}
+        present |= {(gap.probe, gap.encoder) for gap in self.judged.gaps if not gap.search}
+        return [self._not_run(*cell, "It was not selected.") for cell in self.cells() if cell not in present]
+
+    def unmatched_baseline_encoders(self) -> list[str]:
+        """The baseline's encoders that no column of the run is gated against."""
+        if self.baseline is None:
+            return []
         matched = {reference.name for reference in self.references.values()}
-        return [name for name in held if name not in matched]
+        names = dict.fromkeys(result.encoder for result in self.baseline.results)
+        return [name for name in names if name not in matched and not self.baseline.encoders[name].compressed]
 
 
-def _unjudged(results: Results) -> Results:
-    """A copy without what an earlier judgement left, under another baseline or other settings."""
+def _without_judgement(results: Results) -> Results:
+    """A copy without the rows and flags of an earlier judgement, which may have had another baseline or policy."""
     return results.model_copy(
         update={
             "run": results.run.model_copy(),
@@ -124,60 +228,3 @@ def _unjudged(results: Results) -> Results:
             "left_out": [],
         }
     )
-
-
-def judge(results: Results, baseline: Results | None, policy: Policy) -> Results:
-    """The results with their comparisons, drift, sweeps, ranking and verdict."""
-    if baseline:
-        require_same_sample(baseline.run, results.run.seed, results.run.sampler)
-    case = _Case(results, baseline, policy)
-    results, run = case.results, case.results.run
-    for probe, name in list(case.cells()):
-        case.rule_on_cell(probe, name, results)
-    results.left_out = list(_left_out(case))
-    for name in results.encoders:
-        case.rule_on_drift(name, results)
-    absent = case.absent_encoders()
-    if baseline and run.encoders_left_out is None:
-        run.encoders_left_out = absent
-    run.encoders_missing = [name for name in absent if name not in (run.encoders_left_out or [])]
-    run.has_baseline, run.against = baseline is not None, policy.against if case.chosen else None
-    run.policy = policy.model_dump()
-    results.baseline = for_the_record(baseline) if baseline else None
-    run.goal = policy.goal if any(probe == policy.goal for probe, _ in case.planned) else None
-    return conclude(results)
-
-
-def _left_out(case: _Case) -> Iterator[Gap]:
-    present = {(row.probe, row.encoder) for row in case.results.results}
-    present |= {(gap.probe, gap.encoder) for gap in case.results.gaps if not gap.search}
-    for probe, name in case.cells():
-        if (probe, name) not in present:
-            required = probe in case.policy.required
-            yield Gap(probe=probe, encoder=name, status="not-run", reason="It was not selected.", required=required)
-
-
-def judge_cell(results: Results, baseline: Results | None, policy: Policy, probe: str, name: str) -> Results:
-    """The same for one cell, while the rest of the run is still to come. Drift falls to an encoder's first probe."""
-    case = _Case(results, baseline, policy)
-    results = case.results
-    if not results.encoders[name].compressed:
-        case.rule_on_cell(probe, name, results)
-    if any(job.cells.get(name, [])[:1] == [probe] for job in case.jobs):
-        case.rule_on_drift(name, results)
-    return results
-
-
-def cell_reasons(judged: Results) -> list[str]:
-    """Why a cell's test fails, with the trials that changed most."""
-    changed = [line for comparison in judged.comparison if comparison.fails for line in comparison.most_changed]
-    return [*row_reasons(judged), *(f"  changed most: {line}" for line in changed)]
-
-
-def require_compared(judged: Results) -> None:
-    """For the fronts that raise where a baseline cannot be applied at all, instead of giving a verdict."""
-    for comparison in judged.comparison:
-        if comparison.change == "incomparable":
-            raise IncomparableError(comparison.reason)
-    if (judged.run.has_baseline or judged.run.against) and not judged.comparison:
-        raise IncomparableError(nothing_compared(judged))

@@ -1,75 +1,80 @@
-"""The head-to-head: each pair of encoders on the trials that they share, by the figures that are shown."""
+"""Which encoders are significantly better than which, probe by probe, on the trials that they share."""
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
 from itertools import combinations
 
-from latent_probes.gate.compare import ALPHA
-from latent_probes.gate.moves import FEWEST_TRIALS, moved
-from latent_probes.gate.pairing import Pairing, difference
-from latent_probes.results.model import Lead
-from latent_probes.results.records import Difference, Findings, ProbeResult
+from latent_probes.common.limits import MIN_TRIALS
+from latent_probes.gate.compare import ALPHA, significant_sign
+from latent_probes.gate.pairing import Pairing
+from latent_probes.results.results import RankedPair
+from latent_probes.results.schema import PartialResults, ProbeResult
 
-#: A smaller difference is no lead, however steady. It lies above what half precision does to one model.
-SMALLEST_LEAD = 0.01
+#: A smaller difference is never a lead, even if it is significant. Half precision changes a model's score by less.
+MIN_LEAD = 0.01
 #: Scores this close are a tie, which the second figure may break either way. Further apart, it must agree with them.
 TIED_SCORES = 0.05
-#: The pairs share a quarter of the 5%: half for each of two figures, and half again because the test is approximate.
-#: A cell that stops once it is settled stops on a lucky or unlucky streak, and the ties between photos are estimated.
-_SHARE_OF_ALPHA = 0.25
+#: The pairs share a quarter of `ALPHA`. It is halved for the two figures, and halved again because the test is
+#: approximate: a probe that stops early stops on a lucky or unlucky streak, and the inflation is an estimate.
+_RANKING_ALPHA = 0.25 * ALPHA
 
 
-def _difference(pairing: Pairing, name: str, alpha: float) -> Difference:
-    change, paired = pairing.change_of(name, alpha), pairing.figure(name)
-    gap, least = change.new - change.old, paired.least_reach(alpha) if paired else 0
-    return difference(change.old, change.new, max(gap - change.interval[0], change.interval[1] - gap, least), 1)
+def ranking(results: PartialResults) -> list[RankedPair]:
+    """The pairs of encoders that differ significantly. Among equal encoders, at most 5% of runs name any."""
+    pairings = _pairings(results)
+    leads = [_lead_in_run(pairing, len(pairings)) for pairing in pairings]
+    return [lead for lead in leads if lead]
 
 
-def _lead(pairing: Pairing, alpha: float, figures: int) -> Lead | None:
-    """By the first of so many figures that shows a difference."""
-    first, second, score = pairing.old, pairing.new, None
-    for figure in pairing.figures[:figures] if pairing.units >= FEWEST_TRIALS else []:
-        change = _difference(pairing, figure.name, alpha)
-        score, rose = score or change, moved(change, SMALLEST_LEAD)
-        way = rose if figure.direction == "higher" else -rose
-        if way and way * (score.new - score.old) >= -TIED_SCORES:
-            better, worse = (second, first) if way > 0 else (first, second)
-            low, high = sorted(rose * end for end in change.interval)
-            return Lead(
-                probe=first.probe,
-                better=better.encoder,
-                worse=worse.encoder,
-                by="score" if change is score else figure.name,
-                label=figure.label,
-                difference=round(abs(change.new - change.old), 6),
-                interval=(low, high),
-                trials=len(pairing.pairs),
-            )
+def probe_leads(results: PartialResults) -> list[RankedPair]:
+    """The further pairs whose scores differ at the 5% level for their probe alone, uncorrected for other probes."""
+    pairings = _pairings(results)
+    pair_counts = Counter(pairing.new.probe for pairing in pairings)
+    unranked = [pairing for pairing in pairings if not _lead_in_run(pairing, len(pairings))]
+    leads = [_lead(pairing, ALPHA / pair_counts[pairing.new.probe], figures=1) for pairing in unranked]
+    return [lead for lead in leads if lead]
+
+
+def _pairings(results: PartialResults) -> list[Pairing]:
+    by_probe: dict[str, list[ProbeResult]] = defaultdict(list)
+    for result in results.ranked():
+        by_probe[result.probe].append(result)
+    return [
+        Pairing.on_shared_trials(first, second)
+        for probe in sorted(by_probe)
+        for first, second in combinations(by_probe[probe], 2)
+        if first.shares_photos_with(second)
+    ]
+
+
+def _lead_in_run(pairing: Pairing, pairs_in_run: int) -> RankedPair | None:
+    return _lead(pairing, _RANKING_ALPHA / pairs_in_run, figures=2)
+
+
+def _lead(pairing: Pairing, alpha: float, figures: int) -> RankedPair | None:
+    """Rank the pair by the first figure that differs significantly, trying no more than `figures` of them."""
+    if pairing.independent_trials < MIN_TRIALS:
+        return None
+    score_rise = 0.0
+    for position, figure in enumerate(pairing.figures[:figures]):
+        change = pairing.difference(figure.name, alpha, "conservative")
+        if position == 0:
+            score_rise = change.new - change.old
+        sign = significant_sign(change, MIN_LEAD)
+        winner = sign if figure.direction == "higher" else -sign  # 1 for the second encoder, and -1 for the first
+        if not winner or winner * score_rise < -TIED_SCORES:
+            continue
+        better, worse = (pairing.new, pairing.old) if winner > 0 else (pairing.old, pairing.new)
+        low, high = sorted(sign * end for end in change.interval)
+        return RankedPair(
+            probe=better.probe,
+            better=better.encoder,
+            worse=worse.encoder,
+            by="score" if position == 0 else figure.name,
+            label=figure.label,
+            difference=round(abs(change.new - change.old), 6),
+            interval=(low, high),
+            trials=len(pairing.pairs),
+        )
     return None
-
-
-def _pairings(found: Findings) -> list[Pairing]:
-    rows: dict[str, list[ProbeResult]] = defaultdict(list)
-    for result in found.ranked():
-        rows[result.probe].append(result)
-    pairs = [pair for probe in sorted(rows) for pair in combinations(rows[probe], 2)]
-    return [Pairing.of_shared(one, other) for one, other in pairs if one.shares_photos_with(other)]
-
-
-def _run_alpha(pairings: list[Pairing]) -> float:
-    return _SHARE_OF_ALPHA * ALPHA / max(len(pairings), 1)
-
-
-def ranking(found: Findings) -> list[Lead]:
-    """The pairs that are shown to differ. Among equal encoders, at most 5% of runs name any."""
-    pairings = _pairings(found)
-    return [lead for one in pairings if (lead := _lead(one, _run_alpha(pairings), figures=2))]
-
-
-def probe_leads(found: Findings) -> list[Lead]:
-    """The further pairs whose scores differ when their probe is taken alone, with a 5% chance of its own."""
-    pairings = _pairings(found)
-    pairs_of = Counter(one.new.probe for one in pairings)
-    unranked = [one for one in pairings if not _lead(one, _run_alpha(pairings), figures=2)]
-    return [lead for one in unranked if (lead := _lead(one, ALPHA / pairs_of[one.new.probe], figures=1))]

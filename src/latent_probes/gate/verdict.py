@@ -1,19 +1,19 @@
-"""From judged rows to the run's one verdict. It needs no baseline, so it also serves merged and older results."""
+"""The run's verdict, from rows that have been judged: the reasons why it fails, and notes on what was not gated.
+
+This needs no baseline, so it also serves merged results and files that hold no verdict.
+"""
 
 from __future__ import annotations
 
+import os
 from collections import defaultdict
+from typing import TypeAlias
 
-from latent_probes.encoders.base import CUSTOM
 from latent_probes.errors import listed
-from latent_probes.gate.compressing import compression
-from latent_probes.gate.drift import SAME_INDEX
+from latent_probes.gate.advice import compression, sweeps
 from latent_probes.gate.ranking import probe_leads, ranking
-from latent_probes.gate.reindexing import reindexing
-from latent_probes.gate.sweeps import sweeps
-from latent_probes.results.merge import put_in_order
-from latent_probes.results.model import GateVerdict, Results
-from latent_probes.results.phrases import (
+from latent_probes.gate.vectors import SAME_INDEX, reindexing
+from latent_probes.results.formatting import (
     NOTHING_MEASURED,
     comparison_line,
     fault_line,
@@ -21,7 +21,132 @@ from latent_probes.results.phrases import (
     span,
     verdict_line,
 )
-from latent_probes.results.records import Findings
+from latent_probes.results.io import read_file
+from latent_probes.results.merge import put_in_order
+from latent_probes.results.results import GateVerdict, Results
+from latent_probes.results.schema import Comparison, PartialResults, ProbeResult
+
+#: A probe and an encoder.
+Cell: TypeAlias = tuple[str, str]
+
+_INCOMPLETE = "INCOMPLETE: the run stopped early, so these results cannot serve as a baseline. Run it again."
+
+
+def conclude(results: Results) -> Results:
+    """Sort the rows and add the verdict, the ranking and the advice, in place."""
+    put_in_order(results)
+    reasons = [] if results.complete else [_INCOMPLETE]
+    reasons += [*_error_reasons(results), *row_reasons(results), *_run_reasons(results)]
+    has_required = any(r.required is not None for r in results.results) or any(gap.required for gap in results.gaps)
+    gated = has_required or bool(results.comparison) or _expects_comparison(results)
+    results.gate = GateVerdict(passed=not reasons, reasons=reasons, gated=gated, notes=_notes(results))
+    results.ranking = ranking(results)
+    results.probe_leads = probe_leads(results)
+    results.reindexing = reindexing(results)
+    results.sweeps = sweeps(results)
+    results.compression = compression(results)
+    return results
+
+
+def read_results(path: str | os.PathLike[str]) -> Results:
+    """Open a `results.json` or a baseline, from any release. If the file holds no verdict, one is worked out."""
+    results = read_file(path)
+    if results.gate is None:
+        concluded = conclude(results.model_copy(deep=True))
+        results.gate, results.ranking = concluded.gate, concluded.ranking
+    return results
+
+
+def _has_planned_probes(results: Results) -> bool:
+    return any(probes for job in results.jobs for probes in job.cells.values())
+
+
+def _expects_comparison(results: Results) -> bool:
+    return bool(results.run.has_baseline or results.run.against) and _has_planned_probes(results)
+
+
+# The reasons why a run fails
+
+
+def _error_reasons(results: Results) -> list[str]:
+    """One line for each distinct error, with the encoders, probes and claims that raised it."""
+    broken = {name: info for name, info in results.encoders.items() if info.status == "error"}
+    places: dict[str, list[str]] = defaultdict(list)
+    for name, info in broken.items():
+        places[info.reason or ""].append(results.label(name))
+    errors = [(gap.probe, gap.encoder, gap.reason) for gap in results.gaps if gap.status == "error"]
+    errors += [(c.claim, c.encoder, c.reason or "") for c in results.claims + results.extensions if c.error]
+    for row, name, reason in errors:
+        if name not in broken or broken[name].reason != reason:
+            places[reason].append(f"{row} of {results.label(name)}")
+    return [f"Error in {listed(dict.fromkeys(where), 4)}: {reason}" for reason, where in places.items()]
+
+
+def row_reasons(results: PartialResults) -> list[str]:
+    """A line for each wiring fault, failed comparison, drift and unmet requirement. Errors are left out."""
+    errors = {(gap.probe, gap.encoder) for gap in results.gaps if gap.status == "error" and not gap.search}
+    failing = [c for c in results.comparison if c.fails and (c.trials or (c.probe, c.encoder) not in errors)]
+    missing = [gap for gap in results.gaps if gap.required and gap.status != "error"]
+
+    reasons = [fault_line(results, row) for row in results.faults().values()]
+    drawn = {result.probe for result in results.results if result.drawn}
+    failing.sort(key=lambda comparison: _importance(results, comparison))
+    reasons += _group_by_cause(
+        results, [(c.probe, c.encoder, f" {comparison_line(c, c.probe in drawn)}.") for c in failing]
+    )
+    for drift in results.drift:
+        if drift.fails:
+            reasons.append(f"{results.label(drift.encoder)} has drifted from {drift.against}: {drift.reason}.")
+    reasons += [_unmet_requirement(results, result) for result in results.results if result.falls_short]
+    reasons += _group_by_cause(
+        results, [(gap.probe, gap.encoder, f" is required, and gave no result: {gap.reason}") for gap in missing]
+    )
+    return reasons
+
+
+def _importance(results: PartialResults, comparison: Comparison) -> tuple[bool, bool, float]:
+    """Sorts regressions first, and among those the plain search and then the largest. A report opens on the first."""
+    result = results.get(comparison.probe, comparison.encoder)
+    is_plain_search = bool(result and result.gallery and result.gallery.plain)
+    harm = max((change.harm for change in comparison.figures if change.kind == "figure"), default=0)
+    return comparison.change != "regressed", not is_plain_search, -round(harm, 4)
+
+
+def _group_by_cause(results: PartialResults, failures: list[tuple[str, str, str]]) -> list[str]:
+    """From (probe, encoder, end of the sentence), one line for all of an encoder's probes that have the same end."""
+    grouped: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for probe, name, cause in failures:
+        grouped[name, cause].append(probe)
+    return [f"{', '.join(probes)} of {results.label(name)}{cause}" for (name, cause), probes in grouped.items()]
+
+
+def _unmet_requirement(results: PartialResults, result: ProbeResult) -> str:
+    cell = f"{result.probe} of {results.label(result.encoder)}"
+    if result.must_pass_by_loss:
+        return f"{cell} is required to pass, and its verdict is {verdict_line(result)}."
+    return (
+        f"{cell} is required to be above {result.required:g}, and scores {result.score:.2f} "
+        f"(95% interval {span(result.interval)}, {len(result.trials)} trials)."
+    )
+
+
+def _run_reasons(results: Results) -> list[str]:
+    """The reasons that belong to no probe's cell."""
+    claims = results.claims + results.extensions
+    reasons = []
+    if missing := results.run.encoders_missing:
+        reasons.append(f"The baseline has {listed(missing, 12)}, which these results lack. Merge every job's results.")
+    reasons += [
+        f"The claim {claim.claim} of {results.label(claim.encoder)} is {claim.status}, which is a surprise."
+        for claim in claims
+        if claim.surprise
+    ]
+    reasons += [f"The test {test.test} failed. pytest's output says why." for test in results.failed_tests]
+    if not (results.results or results.searches or any(claim.status != "not-run" for claim in claims)):
+        reasons.append(NOTHING_MEASURED)
+    elif _expects_comparison(results) and not results.comparison:
+        reasons.append(nothing_compared(results))
+    return reasons
 
 
 def nothing_compared(results: Results) -> str:
@@ -33,101 +158,100 @@ def nothing_compared(results: Results) -> str:
     )
 
 
-def _once_each(found: Findings, causes: list[tuple[str, str, str]]) -> list[str]:
-    """One line for all the probes of an encoder that fail for one cause."""
-    probes: dict[tuple[str, str], list[str]] = defaultdict(list)
-    for probe, name, cause in causes:
-        probes[name, cause].append(probe)
-    return [f"{', '.join(some)} of {found.label(name)}{cause}" for (name, cause), some in probes.items()]
+# Notes on what the gate did not cover
 
 
-def row_reasons(found: Findings) -> list[str]:
-    """What the baseline and the required rates hold against these rows. Errors are told apart from these."""
-    errors = {(gap.probe, gap.encoder) for gap in found.gaps if gap.status == "error" and not gap.search}
-    failing = [c for c in found.comparison if c.fails and (c.trials or (c.probe, c.encoder) not in errors)]
-    reasons = [fault_line(found, row) for row in found.faults().values()]
-    reasons += _once_each(found, [(c.probe, c.encoder, f": {comparison_line(c)}") for c in failing])
-    reasons += [f"{found.label(d.encoder)} has drifted from {d.against}: {d.reason}" for d in found.drift if d.fails]
-    reasons += [
-        f"{r.probe} of {found.label(r.encoder)} is required to pass, and its verdict is {verdict_line(r)}"
-        if r.must_pass_by_loss
-        else f"{r.probe} of {found.label(r.encoder)} is required to be above {r.required:g}, and scores {r.score:.2f} "
-        f"(95% interval {span(r.interval)}, {len(r.trials)} trials)"
-        for r in found.results
-        if r.falls_short
+def _notes(results: Results) -> list[str]:
+    notes = [
+        *_left_out_notes(results),
+        *_partly_compared_notes(results),
+        *_uncompared_notes(results),
+        *_small_baseline_notes(results),
+        *_new_photos_notes(results),
+        *_undiagnosed_notes(results),
     ]
-    absent = [gap for gap in found.gaps if gap.required and gap.status != "error"]
-    causes = [(gap.probe, gap.encoder, f" is required, and gave no result: {gap.reason}") for gap in absent]
-    return reasons + _once_each(found, causes)
-
-
-def _errors(results: Results) -> list[str]:
-    """Each cause once, with what it spoilt."""
-    broken = {name: info for name, info in results.encoders.items() if info.status == "error"}
-    causes: dict[str, list[str]] = defaultdict(list)
-    for name, info in broken.items():
-        causes[info.reason or ""].append(results.label(name))
-    spoilt = [(gap.probe, gap.encoder, gap.reason) for gap in results.gaps if gap.status == "error"]
-    spoilt += [(c.claim, c.encoder, c.reason or "") for c in results.claims + results.extensions if c.error]
-    for row, name, reason in spoilt:
-        if name not in broken or broken[name].reason != reason:
-            causes[reason].append(f"{row} of {results.label(name)}")
-    return [f"Error in {listed(dict.fromkeys(places), 4)}: {reason}" for reason, places in causes.items()]
-
-
-def _run_reasons(results: Results) -> list[str]:
-    claims, reasons = results.claims + results.extensions, []
-    if not results.complete:
-        reasons.append("The results are incomplete: the run stopped early. Run it to its end.")
-    if missing := results.run.encoders_missing:
-        reasons.append(f"The baseline has {listed(missing, 12)}, which these results lack. Merge every job's results.")
-    reasons += [
-        f"The claim {claim.claim} of {results.label(claim.encoder)} is {claim.status}, which is a surprise."
-        for claim in claims
-        if claim.surprise
-    ]
-    reasons += [f"The test {test.test} failed. pytest's output says why." for test in results.failed_tests]
-    if not (results.results or results.searches or any(claim.status != "not-run" for claim in claims)):
-        reasons.append(NOTHING_MEASURED)
-    elif _is_set_against(results) and not results.comparison:
-        reasons.append(nothing_compared(results))
-    return reasons
-
-
-def _planned(results: Results) -> list[str]:
-    return [probe for job in results.jobs for probes in job.cells.values() for probe in probes]
-
-
-def _is_set_against(results: Results) -> bool:
-    return bool((results.run.has_baseline or results.run.against) and _planned(results))
-
-
-def _cells(results: Results, cells: list[tuple[str, str]]) -> str:
-    """The cells by probe, with their encoders unless that is all of them."""
-    encoders: dict[str, list[str]] = defaultdict(list)
-    for probe, name in cells:
-        encoders[probe].append(results.label(name))
-    whole = len(results.encoders)
-    named = [probe if len(names) == whole else f"{probe} (of {listed(names)})" for probe, names in encoders.items()]
-    return ", ".join(sorted(named))
-
-
-def _not_set_against(results: Results, against: str, uncompared: list[tuple[str, str]]) -> list[str]:
-    models = {name: info.block.of if info.block else name for name, info in results.encoders.items()}
-    cells = [(probe, name) for probe, name in uncompared if models[name] != against]
-    gated = {comparison.encoder for comparison in results.comparison}
-    controls = dict.fromkeys(name for _, name in cells if results.encoders[name].control and name not in gated)
-    notes = (
-        [f"Controls are there for scale, and are not gated: {listed(map(results.label, controls))}."]
-        if controls
-        else []
-    )
-    if unmatched := [(probe, name) for probe, name in cells if name not in controls]:
-        notes.append(f"Not gated, since {against} has no such result: {_cells(results, unmatched)}.")
+    if results.run.has_baseline and not _has_planned_probes(results):
+        notes.append("No probe was selected, so the baseline was not applied.")
     return notes
 
 
-def _new_photos(results: Results) -> list[str]:
+def _list_cells(results: Results, cells: list[Cell]) -> str:
+    """The cells' probes, each with its encoders unless it has them all."""
+    encoders: dict[str, list[str]] = defaultdict(list)
+    for probe, name in cells:
+        encoders[probe].append(results.label(name))
+    items = [
+        probe if len(names) == len(results.encoders) else f"{probe} (of {listed(names)})"
+        for probe, names in encoders.items()
+    ]
+    return ", ".join(sorted(items))
+
+
+def _left_out_notes(results: Results) -> list[str]:
+    notes = []
+    if required := [(gap.probe, gap.encoder) for gap in results.left_out if gap.required]:
+        notes.append(f"Required, but not selected in this run: {_list_cells(results, required)}.")
+    if optional := [(gap.probe, gap.encoder) for gap in results.left_out if not gap.required]:
+        notes.append(f"Left out on purpose, and not gated: {_list_cells(results, optional)}.")
+    if encoders := results.run.encoders_left_out:
+        notes.append(f"The baseline's encoders that this job left out: {', '.join(encoders)}.")
+    return notes
+
+
+def _partly_compared_notes(results: Results) -> list[str]:
+    by_counts: dict[tuple[int, int], list[Cell]] = defaultdict(list)
+    for comparison in results.comparison:
+        result = results.get(comparison.probe, comparison.encoder)
+        only_lost_photos = result and result.lost_photos and (result.asked or 0) >= comparison.baseline_trials
+        if 0 < comparison.trials < comparison.baseline_trials and not only_lost_photos:
+            by_counts[comparison.trials, comparison.baseline_trials].append((comparison.probe, comparison.encoder))
+    return [
+        f"Only {compared} of the baseline's {total} trials were compared for {_list_cells(results, cells)}. A run with "
+        "the baseline, and without a number of trials, compares them all."
+        for (compared, total), cells in by_counts.items()
+    ]
+
+
+def _uncompared_notes(results: Results) -> list[str]:
+    """The results that had nothing to be compared with, in the baseline or in the `--probe-against` column."""
+    compared = {(comparison.probe, comparison.encoder) for comparison in results.comparison}
+    uncompared = [
+        (result.probe, result.encoder)
+        for result in results.results
+        if (result.probe, result.encoder) not in compared and not results.encoders[result.encoder].compressed
+    ]
+    notes = []
+    if results.run.has_baseline and uncompared:
+        notes.append(f"Not in the baseline, so not gated: {_list_cells(results, uncompared)}.")
+    against = results.run.against
+    if not against:
+        return notes
+
+    cells = [(probe, name) for probe, name in uncompared if (results.encoders[name].parent or name) != against]
+    gated = {name for _, name in compared}
+    controls = dict.fromkeys(name for _, name in cells if results.encoders[name].control and name not in gated)
+    if controls:
+        notes.append(f"Controls are there for scale, and are not gated: {listed(map(results.label, controls))}.")
+    if unmatched := [(probe, name) for probe, name in cells if name not in controls]:
+        notes.append(f"Not gated, since {against} has no such result: {_list_cells(results, unmatched)}.")
+    return notes
+
+
+def _small_baseline_notes(results: Results) -> list[str]:
+    """`--probe-trials auto` stops as soon as pass or fail is settled, which may be too few trials to gate on."""
+    if results.baseline is None:
+        return []
+    compared = {(comparison.probe, comparison.against) for comparison in results.comparison}
+    counts = [len(r.trials) for r in results.baseline.results if r.sequential and (r.probe, r.encoder) in compared]
+    if not counts:
+        return []
+    return [
+        f"The baseline has as few as {min(counts)} trials, which show only large falls. "
+        "To catch a fall of 0.1, record it with --probe-save-baseline."
+    ]
+
+
+def _new_photos_notes(results: Results) -> list[str]:
     return [
         f"The gate ran {listed(probes, 4)} on the baseline's photos: {new_photos_line(count)}. To gate on all, record "
         "the baseline's checkpoint again with --probe-save-baseline."
@@ -135,66 +259,19 @@ def _new_photos(results: Results) -> list[str]:
     ]
 
 
-def _too_few_to_gate_on(results: Results) -> list[str]:
-    """`--probe-trials auto` stops once the verdict is settled, which says nothing of what a gate needs."""
-    olds = results.baseline.results if results.baseline else []
-    compared = {(comparison.probe, comparison.against) for comparison in results.comparison}
-    counts = [len(old.trials) for old in olds if old.sequential and (old.probe, old.encoder) in compared]
-    remedy = "To catch a fall of 0.1, record it with --probe-save-baseline."
-    return [f"The baseline has as few as {min(counts)} trials, which show only large falls. {remedy}"] if counts else []
-
-
-def _undiagnosed(results: Results) -> list[str]:
-    """A baseline's model cannot be run with a fault, so some faults of a deployment go unnamed."""
-    shipped = {name for name, info in results.encoders.items() if info.export or info.readout == CUSTOM}
-    olds = results.baseline.encoders if results.baseline else {}
-    names = [
-        results.label(row.encoder)
-        for row in results.parity
-        if row.encoder in shipped and not row.cause and (row.lowest_cosine or 0) < SAME_INDEX
-        if (old := olds.get(row.against)) and old.readout != CUSTOM and not old.export
+def _undiagnosed_notes(results: Results) -> list[str]:
+    """Some wiring faults are found only by running the old model too, which a baseline does not allow."""
+    if results.baseline is None:
+        return []
+    names = []
+    for row in results.parity:
+        old = results.baseline.encoders.get(row.against)
+        is_unexplained = not row.cause and (row.lowest_cosine or 0) < SAME_INDEX
+        if old and is_unexplained and results.encoders[row.encoder].may_be_miswired(old):
+            names.append(results.label(row.encoder))
+    if not names:
+        return []
+    return [
+        f"No known fault explains why {listed(names)} differs from the baseline. "
+        "If it was meant to match, run both with --probe-against before you re-index: that finds more faults."
     ]
-    advice = "If it was meant to match, run both with --probe-against before you re-index: that finds more faults."
-    return [f"No known fault explains why {listed(names)} differs from the baseline. {advice}"] if names else []
-
-
-def _notes(results: Results) -> list[str]:
-    notes = []
-    if required := [(gap.probe, gap.encoder) for gap in results.left_out if gap.required]:
-        notes.append(f"Required, but not selected in this run: {_cells(results, required)}.")
-    if left_out := [(gap.probe, gap.encoder) for gap in results.left_out if not gap.required]:
-        notes.append(f"Left out on purpose, and not gated: {_cells(results, left_out)}.")
-    if encoders := results.run.encoders_left_out:
-        notes.append(f"The baseline's encoders that this job left out: {', '.join(encoders)}.")
-    fewer: dict[tuple[int, int], list[tuple[str, str]]] = defaultdict(list)
-    for comparison in results.comparison:
-        if 0 < comparison.trials < comparison.baseline_trials:
-            fewer[comparison.trials, comparison.baseline_trials].append((comparison.probe, comparison.encoder))
-    notes += [
-        f"Only {ran} of the baseline's {held} trials were compared for {_cells(results, cells)}. A run with the "
-        "baseline, and without a number of trials, compares them all."
-        for (ran, held), cells in fewer.items()
-    ]
-    compared = {(comparison.probe, comparison.encoder) for comparison in results.comparison}
-    new = [(r.probe, r.encoder) for r in results.results if (r.probe, r.encoder) not in compared]
-    new = [(probe, name) for probe, name in new if not results.encoders[name].compressed]
-    if results.run.has_baseline and new:
-        notes.append(f"Not in the baseline, so not gated: {_cells(results, new)}.")
-    notes += _not_set_against(results, results.run.against, new) if results.run.against else []
-    notes += _too_few_to_gate_on(results) + _new_photos(results) + _undiagnosed(results)
-    if results.run.has_baseline and not _planned(results):
-        notes.append("No probe was selected, so the baseline was not applied.")
-    return notes
-
-
-def conclude(results: Results) -> Results:
-    """Fill in all that follows from the rows."""
-    put_in_order(results)
-    reasons = [*_errors(results), *row_reasons(results), *_run_reasons(results)]
-    required = any(r.required is not None for r in results.results) or any(gap.required for gap in results.gaps)
-    gated = required or bool(results.comparison) or _is_set_against(results)
-    results.gate = GateVerdict(passed=not reasons, reasons=reasons, gated=gated, notes=_notes(results))
-    results.ranking, results.probe_leads = ranking(results), probe_leads(results)
-    results.reindexing = reindexing(results)
-    results.sweeps, results.compression = sweeps(results), compression(results)
-    return results

@@ -2,17 +2,18 @@
 
 from latent_probes.measures.analogy import Transfer
 from latent_probes.measures.captions import CaptionChoice
+from latent_probes.measures.displays import Curve, Strip, Table, Tile
 from latent_probes.measures.figure import Figure
+from latent_probes.measures.gallery import Answers, GalleryMeasure, Searcher
 from latent_probes.measures.locality import Confinement, LocalSwap
-from latent_probes.measures.measure import Measure, Scored
+from latent_probes.measures.measure import Margin, Measure, Scored
 from latent_probes.measures.nearness import Invariance, Matching, NearestNeighbour
-from latent_probes.measures.own_margin import Margin
-from latent_probes.measures.whole_gallery import Answers, GalleryMeasure, Searcher
 
 __all__ = [
     "Answers",
     "CaptionChoice",
     "Confinement",
+    "Curve",
     "Figure",
     "GalleryMeasure",
     "Invariance",
@@ -23,5 +24,8 @@ __all__ = [
     "NearestNeighbour",
     "Scored",
     "Searcher",
+    "Strip",
+    "Table",
+    "Tile",
     "Transfer",
 ]

@@ -39,15 +39,17 @@ class CaptionChoice(Measure):
         return {}
 
     def score(self, encoder: Encoder, trial: Captioned, images: Images) -> Scored:
-        seen = unit(encoder.embed(images))
-        read = unit(encoder.embed_text([caption for captions in trial.wordings for caption in captions]))
+        image_vectors = unit(encoder.embed(images))
+        caption_vectors = unit(encoder.embed_text([caption for captions in trial.wordings for caption in captions]))
         questions: list[tuple[float, str, int, int]] = []
-        for captions, texts in zip(trial.wordings, np.split(read, len(trial.wordings)), strict=True):
+        for captions, texts in zip(trial.wordings, np.split(caption_vectors, len(trial.wordings)), strict=True):
             for own, other in permutations(range(len(images)), 2):
                 by_image = f"The image should choose “{captions[own]}” over “{captions[other]}”"
-                questions.append((_preference(seen[own], texts[own], texts[other]), by_image, own, other))
+                questions.append((_preference(image_vectors[own], texts[own], texts[other]), by_image, own, other))
                 by_caption = f"“{captions[own]}” should choose the image over the other"
-                questions.append((_preference(texts[own], seen[own], seen[other]), by_caption, own, other))
+                questions.append(
+                    (_preference(texts[own], image_vectors[own], image_vectors[other]), by_caption, own, other)
+                )
         margins = [question[0] for question in questions]
         margin, asked, own, other = min(questions, key=lambda question: round(question[0], 4))
         return Scored(

@@ -6,33 +6,34 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from latent_probes.data.dataset import PhotoRecord
+from latent_probes.data.gallery import Gallery
+from latent_probes.data.tables import folded
 from latent_probes.measures.figure import Figure
-from latent_probes.measures.gallery_vectors import Vectors
-from latent_probes.measures.whole_gallery import (
+from latent_probes.measures.gallery import (
     Answers,
-    Contests,
     GalleryMeasure,
     RecordedSearcher,
     Searcher,
+    Triplets,
     every_photo,
 )
+from latent_probes.measures.gallery_vectors import Vectors
 from latent_probes.numerics.distances import Array
-from latent_probes.numerics.rankings import DEPTH
-from latent_probes.numerics.ranks import members, retrieve
-from latent_probes.numerics.robustness import counts_in_orders, neighbourhoods
+from latent_probes.numerics.neighbours import counts_in_orders, neighbourhoods
+from latent_probes.numerics.retrieval import DEPTH, indices_by_key, retrieve
 from latent_probes.numerics.whitening import Lesson, residuals
-from latent_probes.stimuli.albums import Entry
-from latent_probes.stimuli.galleries import Gallery
-from latent_probes.stimuli.tables import folded
 
 
 def _index(for_label: Array, against: Array) -> Figure:
-    telling = for_label + against
-    return Figure("index", "robustness index", for_label / np.maximum(telling, 1), telling)
+    informative = for_label + against
+    return Figure("index", "robustness index", for_label / np.maximum(informative, 1), informative)
 
 
 @dataclass(frozen=True)
 class Robustness(GalleryMeasure):
+    """Of the neighbours that share a query's label or its `column`, but not both, the share that have its label."""
+
     column: str
     figure_names = ("index",)
 
@@ -40,8 +41,8 @@ class Robustness(GalleryMeasure):
         super().check_data(gallery)
         gallery.confounder(self.column)
 
-    def terms(self, gallery: Gallery, entry: Entry) -> list[object]:
-        return [folded(entry.values[self.column])]
+    def conditions(self, gallery: Gallery, record: PhotoRecord) -> list[object]:
+        return [folded(record.value(self.column))]
 
     def answer(self, searcher: Searcher) -> Answers:
         gallery, vectors = searcher.gallery, searcher.vectors
@@ -51,11 +52,11 @@ class Robustness(GalleryMeasure):
         support = float(np.mean(index.weights > 0))
         return Answers(
             [index],
-            Contests(
+            Triplets(
                 margins=near.margin,
-                units=gallery.units(near.nearest),
-                targets=[gallery.photos[place] for place in near.target],
-                rivals=[gallery.photos[place] for place in near.rival],
+                clusters=gallery.clusters(near.nearest),
+                positives=[gallery.photos[place] for place in near.target],
+                negatives=[gallery.photos[place] for place in near.rival],
                 roles=(f"same label, other {self.column}", f"other label, same {self.column}"),
                 rankings=retrieve(vectors.queries[None], vectors.photos, gallery.key, DEPTH + 2 * near.k).rankings,
             ),
@@ -72,9 +73,9 @@ class Robustness(GalleryMeasure):
         return [_index(*counts_in_orders(orders, searcher.gallery.confounder(self.column)))]
 
     def gallery_lesson(self, gallery: Gallery, vectors: Vectors) -> Lesson:
-        """How a class's photos differ, and among that, how its sites do."""
-        entries, points = every_photo(gallery, vectors)
-        cells = members([(entry.label, entry.values[self.column]) for entry in entries])
+        """Shrink the variation within each class, and once more the part of it that lies between sites."""
+        records, points = every_photo(gallery, vectors)
+        cells = indices_by_key([(record.label, record.value(self.column)) for record in records])
         centres = np.array([points[places].mean(axis=0) for places in cells.values()])
         between_sites = residuals(centres, [label for label, _ in cells])
-        return Lesson(points, shrink=[residuals(points, [entry.label for entry in entries]), between_sites])
+        return Lesson(points, shrink=[residuals(points, [record.label for record in records]), between_sites])

@@ -8,13 +8,14 @@ from typing import cast
 
 import numpy as np
 
-from latent_probes.encoders.base import Encoder, Images, require_finite
+from latent_probes.data.cue_conflicts import CLASSES, Conflict, class_of
+from latent_probes.encoders.base import Encoder, Images
+from latent_probes.encoders.checks import require_finite
 from latent_probes.errors import NotApplicableError
 from latent_probes.measures.figure import Figure
-from latent_probes.measures.measure import Measure, Scored, distances_between, hardest, outcome
+from latent_probes.measures.measure import Measure, Scored, caption_for, distances_between, hardest
 from latent_probes.numerics import grids
 from latent_probes.numerics.distances import unit
-from latent_probes.stimuli.cue_conflicts import CLASSES, Conflict, class_of
 from latent_probes.stimuli.trials import Grid
 
 CAPTIONS = [f"a photo of {'an' if name[0] in 'aeiou' else 'a'} {name}." for name in CLASSES]
@@ -36,16 +37,16 @@ class CueConflict(Measure):
     figure_names = ("score", "shape_bias")
 
     def score(self, encoder: Encoder, trial: Grid, images: Images) -> Scored:
-        between, count, columns = distances_between(encoder, images), len(images), len(trial.rows[0])
-        contests = [
-            grids.contest((i,), between[i], [(i + columns) % count], [j])
+        distances, count, columns = distances_between(encoder, images), len(images), len(trial.rows[0])
+        triplets = [
+            grids.hardest_triplet((i,), distances[i], [(i + columns) % count], [j])
             for i, j in permutations(range(count), 2)
             if i // columns == j // columns
         ]
-        worst = hardest(contests)
+        worst = hardest(triplets)
         scored = Scored(
-            [contest.margin for contest in contests],
-            outcome(worst, "It is nearer to its shape", "It is nearer to its texture"),
+            [triplet.margin for triplet in triplets],
+            caption_for(worst, "It is nearer to its shape", "It is nearer to its texture"),
             [("image", worst.asked[0]), ("same shape", worst.target), ("same texture", worst.rival)],
             controls={"chance": 0.5},
         )

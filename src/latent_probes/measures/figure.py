@@ -1,4 +1,4 @@
-"""A figure: what a measure returns, and all that the gate, the ranking and the reports know of it."""
+"""A figure is a number that a measure returns. The gate, the ranking and the reports treat all figures alike."""
 
 from __future__ import annotations
 
@@ -12,19 +12,19 @@ import numpy as np
 from latent_probes.errors import ProbeError
 from latent_probes.numerics.distances import Array
 
-#: What `--probe-tolerance PROBE:NAME=X` takes beside the names of figures.
+#: `--probe-tolerance PROBE:NAME=X` gives these names another meaning.
 _TAKEN = ("class", "subgroup", "margin", "share")
 
 
 @dataclass(frozen=True)
-class Reference:
-    """A figure's values for the same questions under other conditions, against which its loss is shown."""
+class Control:
+    """The same queries' values under other conditions, such as without blur. The report shows the loss against them."""
 
     #: Its key in a result's `metrics`, and the conditions in words, such as "after re-indexing".
     name: str
     conditions: str
     values: Array
-    #: If given, the verdict is on the loss, which must be shown to be under this, and not on the figure's own bar.
+    #: If given, the probe passes when the loss is shown to be under this, whatever the figure's own bar.
     allowed_loss: float | None = None
 
 
@@ -36,15 +36,15 @@ class Figure:
     name: str
     label: str
     values: Any
-    #: Without them, every question weighs 1.
+    #: By default, every question weighs 1.
     weights: Any = None
     _: KW_ONLY
     direction: Literal["higher", "lower"] = "higher"
     #: For a gallery measure's first figure, what its whole interval must clear to pass. The usual bar is 0.75.
     bar: float | None = None
-    #: Whether only a query's nearest photo decides its value. Then queries depend less on each other.
+    #: Whether a query's value depends on its nearest photo alone, which makes queries less correlated.
     nearest_only: bool = False
-    reference: Reference | None = None
+    control: Control | None = None
     #: Whether every question may weigh 0, as in one trial that has nothing to add to the figure.
     may_be_empty: bool = False
 
@@ -76,7 +76,7 @@ class Figure:
         return None
 
     def over(self, questions: Any = slice(None)) -> tuple[float, float]:
-        """Its value on some of the questions, and their weight."""
+        """The weighted mean over some of the questions, and their total weight."""
         weight = float(self.weights[questions].sum())
         return float(self.values[questions] @ self.weights[questions]) / weight if weight else 0.0, weight
 

@@ -3,135 +3,181 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import TypeAlias
 
 import numpy as np
 from PIL import Image
 
-from latent_probes.common.progress import ahead, chunks, progress_bar
-from latent_probes.encoders.base import Encoder, require_distinct, require_finite, require_width
+from latent_probes.common.parallel import chunks, map_ahead
+from latent_probes.common.progress import progress_bar
+from latent_probes.data.dataset import PhotoRecord
+from latent_probes.data.digests import AnyPhoto
+from latent_probes.data.gallery import Gallery
+from latent_probes.encoders.base import Encoder
 from latent_probes.encoders.cache import digest
-from latent_probes.encoders.compression import CompressedEncoder
+from latent_probes.encoders.checks import require_distinct, require_finite, require_width
 from latent_probes.encoders.pixels import Pixels
-from latent_probes.encoders.views import BlockView, View
+from latent_probes.encoders.views import BlockView, CompressedEncoder, View
 from latent_probes.numerics.distances import Array, unit
-from latent_probes.stimuli.albums import Entry
 from latent_probes.stimuli.changes import Change
-from latent_probes.stimuli.galleries import Gallery
-from latent_probes.stimuli.images import as_viewed
-from latent_probes.stimuli.stills import Draw, draw_together
+from latent_probes.stimuli.images import Draw, as_viewed, draw_together
 
 #: The pixel control's vectors take 12 kB each, so a larger gallery goes without it.
 MOST_FOR_PIXELS = 20_000
-#: The encoders whose vectors are kept: the one at work, the last, and the one that made the old gallery.
+#: How many encoders' vectors stay in memory: the current one, the previous one, and the one of the old gallery.
 _KEPT = 3
 
 
 @dataclass(frozen=True)
 class Vectors:
+    """Unit vectors, in the order of the gallery's photos and queries."""
+
     photos: Array
-    #: Under None, the queries as they are.
+    #: By the change that was made to them. None is the queries as they are.
     queries: dict[Change | None, Array]
 
 
-class _Filling:
-    """One encoder's vectors, written into place as they come."""
+#: The changes to embed for each of some galleries that have the same photos, and differ in their queries.
+_Wanted: TypeAlias = dict[Gallery, list[Change]]
 
-    def __init__(self, encoder: Encoder, gallery: Gallery) -> None:
-        self.encoder = encoder
-        self._photos = {entry.photo: row for row, entry in enumerate(gallery.photos)}
-        self._queries = {entry.photo: row for row, entry in enumerate(gallery.queries)}
-        self._arrays: dict[Change | str | None, Array] = {}
 
-    def add(self, entries: list[Entry], images: list[Image.Image], change: Change | None) -> None:
-        vectors = self.encoder.embed(images)
-        require_finite(self.encoder.spec, vectors)
-        for earlier in self._arrays.values():
-            require_width(self.encoder.spec, earlier.shape[1], vectors.shape[1])
-        sides = {change: self._queries} if change else {"photos": self._photos, None: self._queries}
-        for side, rows in sides.items():
-            if side not in self._arrays:
-                self._arrays[side] = np.empty((len(rows), vectors.shape[1]), dtype=np.float32)
-            for entry, vector in zip(entries, unit(vectors), strict=True):
-                if entry.photo in rows:
-                    self._arrays[side][rows[entry.photo]] = vector
+class _VectorsBuilder:
+    """Collects one encoder's vectors, batch by batch."""
 
-    def finished(self) -> Vectors:
-        queries = {side: array for side, array in self._arrays.items() if not isinstance(side, str)}
-        return Vectors(self._arrays["photos"], queries)
+    def __init__(self, encoder: Encoder, wanted: _Wanted) -> None:
+        self._encoder, self._wanted = encoder, wanted
+        self._photo_rows = _rows(next(iter(wanted)).photos)
+        self._query_rows = {gallery: _rows(gallery.queries) for gallery in wanted}
+        self._vectors: dict[Gallery, Vectors] = {}
+
+    def add(self, records: list[PhotoRecord], images: list[Image.Image], change: Change | None) -> None:
+        vectors = self._encoder.embed(images)
+        require_finite(self._encoder.spec, vectors)
+        if not self._vectors:
+            self._allocate(vectors.shape[1])
+        photos = next(iter(self._vectors.values())).photos
+        require_width(self._encoder.spec, photos.shape[1], vectors.shape[1])
+        targets = [(photos, self._photo_rows)] if change is None else []
+        for gallery, rows in self._query_rows.items():
+            if change in self._vectors[gallery].queries:
+                targets.append((self._vectors[gallery].queries[change], rows))
+        for record, vector in zip(records, unit(vectors), strict=True):
+            for array, rows in targets:
+                if record.photo in rows:
+                    array[rows[record.photo]] = vector
+
+    def _allocate(self, width: int) -> None:
+        photos = np.empty((len(self._photo_rows), width), dtype=np.float32)
+        for gallery, changes in self._wanted.items():
+            shape = len(self._query_rows[gallery]), width
+            self._vectors[gallery] = Vectors(photos, {one: np.empty(shape, np.float32) for one in [None, *changes]})
+
+    def build(self) -> dict[Gallery, Vectors]:
+        return self._vectors
+
+
+def _rows(records: list[PhotoRecord]) -> dict[AnyPhoto, int]:
+    return {record.photo: row for row, record in enumerate(records)}
 
 
 def _underlying(encoder: Encoder) -> Encoder:
     return _underlying(encoder.base) if isinstance(encoder, View) else encoder
 
 
-def _embed(encoders: list[Encoder], gallery: Gallery, changes: list[Change]) -> list[Vectors]:
-    fillings, model = [_Filling(encoder, gallery) for encoder in encoders], encoders[0]
-    entries = list({entry.photo: entry for entry in gallery.queries + gallery.photos}.values())
-    asking = {entry.photo for entry in gallery.queries}
-    steps: list[tuple[list[Entry], Change | None]] = []
-    for some in chunks(entries, min(model.batch_size * (1 if model.fills_batches else 3), 128)):
-        queries = [entry for entry in some if entry.photo in asking]
-        steps += [(some, None), *((queries, change) for change in changes if queries)]
-    clean: dict[Entry, Image.Image] = {}
+def _steps(wanted: _Wanted, batch_size: int) -> list[tuple[list[PhotoRecord], Change | None]]:
+    """Batches of clean photos, each followed by its queries under each change, so that a photo is decoded once."""
+    queries_under: dict[Change, set[AnyPhoto]] = defaultdict(set)
+    for gallery, changes in wanted.items():
+        for change in changes:
+            queries_under[change].update(query.photo for query in gallery.queries)
+    # A sample's queries come first, so that their batches are full.
+    galleries = sorted(wanted, key=lambda gallery: len(gallery.queries))
+    records = [*(query for gallery in galleries for query in gallery.queries), *galleries[0].photos]
+    steps: list[tuple[list[PhotoRecord], Change | None]] = []
+    for batch in chunks(list({record.photo: record for record in records}.values()), batch_size):
+        steps.append((batch, None))
+        for change, photos in queries_under.items():
+            if queries := [record for record in batch if record.photo in photos]:
+                steps.append((queries, change))
+    return steps
 
-    def changed(entry: Entry, change: Change) -> tuple[str, Draw]:
-        image, particulars = clean[entry], gallery.particulars(entry)
-        key = digest(gallery.digests.of(entry.photo), change.name, change.level, particulars.seed, particulars.word)
-        return key, lambda: as_viewed(change.apply(image, particulars))
 
-    def made(step: tuple[list[Entry], Change | None]) -> list[Image.Image]:
-        some, change = step
+def _embed(encoders: list[Encoder], wanted: _Wanted) -> list[dict[Gallery, Vectors]]:
+    """One pass over the photos, for all the encoders."""
+    builders, model = [_VectorsBuilder(encoder, wanted) for encoder in encoders], encoders[0]
+    gallery = next(iter(wanted))
+    steps = _steps(wanted, min(model.batch_size * (1 if model.has_large_batches else 3), 128))
+    clean_batch: dict[PhotoRecord, Image.Image] = {}
+
+    def changed(record: PhotoRecord, change: Change) -> tuple[str, Draw]:
+        image, context = clean_batch[record], gallery.query_context(record)
+        key = digest(gallery.digests.of(record.photo), change.name, change.level, context.seed, context.word)
+        return key, lambda: as_viewed(change.apply(image, context))
+
+    def load(step: tuple[list[PhotoRecord], Change | None]) -> list[Image.Image]:
+        batch, change = step
         if change:
-            images: list[Image.Image] = [*gallery.digests.derived([changed(entry, change) for entry in some])]
+            images: list[Image.Image] = [*gallery.digests.derived([changed(record, change) for record in batch])]
         else:
-            images = [gallery.digests.image(entry.photo) for entry in some]
-            clean.clear()
-            clean.update(zip(some, images, strict=True))
-        draw_together(needed := _underlying(model).uncached(images))
-        if model.fills_batches and needed:
-            model.prepare_early(needed)
+            images = [gallery.digests.image(record.photo) for record in batch]
+            clean_batch.clear()
+            clean_batch.update(zip(batch, images, strict=True))
+        uncached = _underlying(model).uncached(images)
+        draw_together(uncached)
+        if model.has_large_batches and uncached:
+            model.preprocess_ahead(uncached)
         return images
 
-    with progress_bar(f"{model.spec[-24:]} your photos", sum(len(some) for some, _ in steps)) as progress:
-        for (some, change), images in zip(steps, ahead(made, steps), strict=True):
-            for filling in fillings:
-                filling.add(some, images, change)
+    with progress_bar(f"{model.spec[-24:]} your photos", sum(len(batch) for batch, _ in steps)) as progress:
+        for (batch, change), images in zip(steps, map_ahead(load, steps), strict=True):
+            for builder in builders:
+                builder.add(batch, images, change)
             progress.update(len(images))
-    return [filling.finished() for filling in fillings]
+    return [builder.build() for builder in builders]
+
+
+@dataclass
+class _Pass:
+    """What is wanted of one list of photos, and what has been embedded since that last grew."""
+
+    wanted: _Wanted = field(default_factory=dict)
+    pixels: dict[Gallery, Vectors] = field(default_factory=dict)
+    recent: list[tuple[Encoder, dict[Gallery, Vectors]]] = field(default_factory=list)
 
 
 class GalleryVectors:
-    """What a run has embedded, so that the probes on one gallery share a single pass over it."""
+    """What a run has embedded, so that the probes on one gallery share a single pass over it.
+
+    A gallery with a sample of another's queries holds the very same list of photos, and shares that pass too.
+    """
 
     def __init__(self) -> None:
-        self._pixels: dict[Gallery, Vectors] = {}
-        self._changes: dict[Gallery, list[Change]] = defaultdict(list)
-        self._recent: dict[Gallery, list[tuple[Encoder, Vectors]]] = defaultdict(list)
+        self._passes: dict[int, _Pass] = defaultdict(_Pass)
 
-    def expect(self, gallery: Gallery, change: Change) -> None:
-        """Make this change too, in the pass that embeds the gallery."""
-        if change not in self._changes[gallery]:
-            self._changes[gallery].append(change)
-            self._recent.pop(gallery, None)
-            if gallery in self._pixels and change not in self._pixels[gallery].queries:
-                del self._pixels[gallery]
+    def expect(self, gallery: Gallery, change: Change | None = None) -> None:
+        """Include the gallery's queries in the pass over its photos, as they are and under any change."""
+        shared = self._passes[id(gallery.photos)]  # `wanted` keeps the list alive, so its id is never reused
+        if gallery in shared.wanted and (change is None or change in shared.wanted[gallery]):
+            return
+        shared.wanted.setdefault(gallery, []).extend([change] if change else [])
+        shared.pixels, shared.recent = {}, []
 
     def of(self, encoder: Encoder, gallery: Gallery) -> Vectors:
-        recent = self._recent[gallery]
-        vectors = next((vectors for known, vectors in recent if known is encoder), None)
-        recent[:] = [pair for pair in recent if pair[0] is not encoder][1 - _KEPT :]
+        self.expect(gallery)
+        shared = self._passes[id(gallery.photos)]
+        vectors = next((vectors for known, vectors in shared.recent if known is encoder), None)
+        shared.recent = [pair for pair in shared.recent if pair[0] is not encoder][1 - _KEPT :]
         if vectors is None:
-            wants_control = gallery not in self._pixels and len(gallery.photos) <= MOST_FOR_PIXELS
-            encoders = [encoder, Pixels()] if wants_control else [encoder]
-            vectors, *control = _embed(encoders, gallery, self._changes[gallery])
-            if not isinstance(encoder, BlockView | CompressedEncoder):  # these may lose everything in a sound model
-                require_distinct(encoder.spec, vectors.photos)
+            wants_control = not shared.pixels and len(gallery.photos) <= MOST_FOR_PIXELS
+            vectors, *control = _embed([encoder, Pixels()] if wants_control else [encoder], shared.wanted)
+            if not isinstance(encoder, BlockView | CompressedEncoder):  # these can collapse even in a sound model
+                require_distinct(encoder.spec, vectors[gallery].photos)
             if control:
-                self._pixels[gallery] = control[0]
-        recent.append((encoder, vectors))
-        return vectors
+                shared.pixels = control[0]
+        shared.recent.append((encoder, vectors))
+        return vectors[gallery]
 
     def of_pixels(self, gallery: Gallery) -> Vectors | None:
-        """They are made beside the first encoder's."""
-        return self._pixels.get(gallery)
+        """The pixel control's vectors, which are computed in the first encoder's pass."""
+        return self._passes[id(gallery.photos)].pixels.get(gallery)

@@ -11,7 +11,7 @@ from PIL import Image, ImageOps
 from latent_probes.encoders.base import Encoder, Images, Tokenizer
 from latent_probes.errors import NotApplicableError, ProbeError
 from latent_probes.measures.measure import Measure, Scored
-from latent_probes.numerics import grids, heat
+from latent_probes.numerics import grids, patch_grid
 from latent_probes.numerics.distances import Array, margin
 from latent_probes.numerics.tokens import TokenSet, apply_rule, learn_rule
 from latent_probes.stimuli.scenes import Shape
@@ -21,11 +21,11 @@ from latent_probes.stimuli.trials import Grid, Trial
 LEAK = 0.01
 
 
-def object_regions(encoder: Encoder, shape: Any, rows: int, columns: int) -> heat.Regions:
+def object_regions(encoder: Encoder, shape: Any, rows: int, columns: int) -> patch_grid.Regions:
     """The object's patches, after the encoder's own resize and crop."""
     if not isinstance(shape, Shape):
         raise ProbeError(f"Only a Shape has a known outline, and this is a {type(shape).__name__}. Use Shapes.")
-    return heat.regions(heat.coverage(np.asarray(shape.mask()), encoder.describe().window, rows, columns))
+    return patch_grid.regions(patch_grid.coverage(np.asarray(shape.mask()), encoder.describe().window, rows, columns))
 
 
 def _heat_picture(values: Array) -> Image.Image:
@@ -46,8 +46,8 @@ class Confinement(Measure):
             where = object_regions(encoder, trial.stimuli[first], *patches.shape[1:3])
             if not where.background.any():
                 continue  # a large square can touch every patch of a cropped 7×7 grid
-            values = heat.change(patches[first], patches[first + 1])
-            means = heat.mean_heat(values / (values.max() or 1), where)
+            values = patch_grid.change(patches[first], patches[first + 1])
+            means = patch_grid.mean_heat(values / (values.max() or 1), where)
             rows.append((margin(2 * means.background, means.interior), first, means, values))
         if not rows:
             raise NotApplicableError("its patches are so large that all of them touch the object")
@@ -61,8 +61,8 @@ class Confinement(Measure):
         return Scored([row[0] for row in rows], caption, panels)
 
 
-def _swap(tokens: TokenSet, where: list[heat.Regions], quad: tuple[int, ...]) -> tuple[float, float]:
-    """How much nearer to D than to C the object ends, as a margin, and the share of the background changed."""
+def _swap(tokens: TokenSet, where: list[patch_grid.Regions], quad: tuple[int, ...]) -> tuple[float, float]:
+    """Apply the A-to-B rule to C. Returns the object's margin for D over C, and the share of the background changed."""
     a, b, c, d = quad
     inside, changed = [], []
     for scale, regions in zip(tokens.maps, where, strict=True):

@@ -8,20 +8,20 @@ import numpy as np
 
 from latent_probes.encoders.base import Encoder, Images
 from latent_probes.errors import ProbeError
-from latent_probes.measures.measure import Measure, Scored, distances_between, hardest, outcome
+from latent_probes.measures.measure import Measure, Scored, caption_for, distances_between, hardest
 from latent_probes.numerics import grids, neighbours
 from latent_probes.numerics.distances import Array, euclidean, unit
 from latent_probes.numerics.whitening import Lesson
 from latent_probes.stimuli.trials import Episode, Grid, Trial, as_stimulus
 
 
-def _nearer_of_two(between: Array, contests: list[grids.Contest], right: str, hit: str, miss: str) -> Scored:
-    worst = hardest(contests)
+def _nearer_of_two(distances: Array, triplets: list[grids.Triplet], right: str, hit: str, miss: str) -> Scored:
+    worst = hardest(triplets)
     return Scored(
-        [contest.margin for contest in contests],
-        outcome(worst, hit, miss),
+        [triplet.margin for triplet in triplets],
+        caption_for(worst, hit, miss),
         [("image", worst.asked[0]), (right, worst.target), ("other", worst.rival)],
-        grids.attribute_share(between),
+        grids.attribute_share(distances),
         {"chance": 0.5},
     )
 
@@ -38,9 +38,9 @@ class Invariance(_AlongRows):
     replay_name = "invariance"
 
     def score(self, encoder: Encoder, trial: Grid, images: Images) -> Scored:
-        between = distances_between(encoder, images)
+        distances = distances_between(encoder, images)
         hit, miss = "It is nearer to its changed self", "It is nearer to the other subject"
-        return _nearer_of_two(between, grids.invariances(between), "changed", hit, miss)
+        return _nearer_of_two(distances, grids.invariances(distances), "changed", hit, miss)
 
 
 class Matching(_AlongRows):
@@ -49,9 +49,9 @@ class Matching(_AlongRows):
     replay_name = "matching"
 
     def score(self, encoder: Encoder, trial: Grid, images: Images) -> Scored:
-        between = distances_between(encoder, images)
+        distances = distances_between(encoder, images)
         hit, miss = "It is nearer to its match", "It is nearer to the other"
-        return _nearer_of_two(between, grids.matches(between), "match", hit, miss)
+        return _nearer_of_two(distances, grids.matches(distances), "match", hit, miss)
 
 
 class NearestNeighbour(Measure):
@@ -64,11 +64,11 @@ class NearestNeighbour(Measure):
 
     def score(self, encoder: Encoder, trial: Episode, images: Images) -> Scored:
         vectors = unit(encoder.embed(images))
-        contests = neighbours.nearest_neighbours(euclidean(vectors, vectors), trial.labels, trial.groups)
-        worst = hardest(contests)
+        triplets = neighbours.nearest_neighbours(euclidean(vectors, vectors), trial.labels, trial.groups)
+        worst = hardest(triplets)
         return Scored(
-            [contest.margin for contest in contests],
-            outcome(worst, "Its nearest neighbour shares its class", "Its nearest neighbour is of another class"),
+            [triplet.margin for triplet in triplets],
+            caption_for(worst, "Its nearest neighbour shares its class", "Its nearest neighbour is of another class"),
             [("image", worst.asked[0]), ("same class", worst.target), ("other class", worst.rival)],
             controls={"chance": neighbours.chance(trial.labels, trial.groups)},
             classes=trial.labels,

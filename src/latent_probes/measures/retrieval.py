@@ -7,15 +7,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from latent_probes.measures.figure import Figure, Reference
+from latent_probes.data.dataset import PhotoRecord
+from latent_probes.data.gallery import Gallery
+from latent_probes.errors import listed
+from latent_probes.measures.figure import Control, Figure
+from latent_probes.measures.gallery import Answers, GalleryMeasure, RecordedSearcher, Searcher, every_photo
 from latent_probes.measures.gallery_vectors import Vectors
-from latent_probes.measures.whole_gallery import Answers, GalleryMeasure, RecordedSearcher, Searcher, every_photo
 from latent_probes.numerics.distances import Array
-from latent_probes.numerics.ranks import Retrieved, retrieve
+from latent_probes.numerics.retrieval import Retrieved, retrieve
 from latent_probes.numerics.whitening import Lesson, residuals
-from latent_probes.stimuli.albums import Entry
 from latent_probes.stimuli.changes import Change
-from latent_probes.stimuli.galleries import Gallery
 
 #: A changed query passes if it is shown to lose less than this share of the clean recall's lead over chance.
 ALLOWED_LOSS = 0.1
@@ -29,81 +30,108 @@ def _figures(first_rank: Array, average_precision: Array) -> list[Figure]:
     ]
 
 
-def _answers(searcher: Searcher, found: Retrieved, change: Change | None = None) -> Answers:
+def _answers(searcher: Searcher, retrieved: Retrieved, change: Change | None = None) -> Answers:
     key = searcher.gallery.key
-    controls = searcher.controls(
-        key.chance(), lambda pixels: float(retrieve(pixels.queries[change], pixels.photos, key).recall().mean())
-    )
-    return Answers(_figures(found.rank, found.average_precision), searcher.contests(found), controls, sliced_by=())
+
+    def recall_of(pixels: Vectors) -> float:
+        return float(retrieve(pixels.queries[change], pixels.photos, key).recall().mean())
+
+    figures = _figures(retrieved.rank, retrieved.average_precision)
+    controls = searcher.controls(key.chance(), recall_of)
+    return Answers(figures, searcher.triplets(retrieved, change), controls, sliced_by=())
 
 
-class _Search(GalleryMeasure):
+def change_conditions(change: Change, gallery: Gallery, record: PhotoRecord) -> list[object]:
+    """All that the changed pixels of a photo depend on."""
+    context = gallery.query_context(record)
+    return [change.name, change.level, context.seed, context.word if change.name == "word" else None]
+
+
+def short_sides(gallery: Gallery) -> list[int]:
+    """Each query's short side, in pixels."""
+    return [min(gallery.digests.summary(query.photo).size) for query in gallery.queries]
+
+
+def unshrunk_notes(gallery: Gallery, changes: Sequence[Change]) -> list[str]:
+    """A warning if `shrink` leaves queries as they are, which makes its recall that of clean ones."""
+    levels = [change.level for change in changes if change.name == "shrink"]
+    if not levels:
+        return []
+    sides = short_sides(gallery)
+    counts = [(level, sum(side <= level for side in sides)) for level in levels]
+    unshrunk = [f"{count:,} at {level:g} pixels" for level, count in counts if count]
+    if not unshrunk:
+        return []
+    return [f"Some of the {len(sides):,} queries are too small for shrink to change them: {listed(unshrunk)}."]
+
+
+class _RetrievalMeasure(GalleryMeasure):
     figure_names = ("recall", "map", "recall_at_5")
 
     def rescore(self, searcher: RecordedSearcher) -> list[Figure]:
-        every = list(searcher.places())
-        precisions = [np.mean(np.arange(1, len(places) + 1) / places) for places in every]
-        return _figures(np.array([places[0] for places in every]), np.array(precisions))
+        ranks = list(searcher.places())
+        precisions = [np.mean(np.arange(1, len(of_query) + 1) / of_query) for of_query in ranks]
+        return _figures(np.array([of_query[0] for of_query in ranks]), np.array(precisions))
 
 
-@dataclass(frozen=True)
-class Retrieval(_Search):
-    """The photos as they are."""
-
-    sliced_by: Sequence[str] = ()
+class Retrieval(_RetrievalMeasure):
+    """The plain search: the photos as they are."""
 
     def answer(self, searcher: Searcher) -> Answers:
-        vectors = searcher.vectors
-        found = retrieve(vectors.queries[None], vectors.photos, searcher.gallery.key)
-        return replace(_answers(searcher, found), sliced_by=self.sliced_by, plain=True)
+        return replace(_answers(searcher, searcher.retrieve()), sliced_by=None, plain=True)
 
     def gallery_lesson(self, gallery: Gallery, vectors: Vectors) -> Lesson:
-        entries, points = every_photo(gallery, vectors)
-        return Lesson(points, shrink=[residuals(points, [entry.label for entry in entries])])
+        records, points = every_photo(gallery, vectors)
+        return Lesson(points, shrink=[residuals(points, [record.label for record in records])])
 
 
 @dataclass(frozen=True)
-class ChangedRetrieval(_Search):
+class ChangedRetrieval(_RetrievalMeasure):
     """Changed queries in the clean gallery. Without a `change`, the queries are the user's own changed images."""
 
     change: Change | None = None
 
-    def terms(self, gallery: Gallery, entry: Entry) -> list[object]:
-        if self.change is None:
-            return []
-        particulars = gallery.particulars(entry)
-        word = particulars.word if self.change.name == "word" else None
-        return [self.change.name, self.change.level, particulars.seed, word]
+    @property
+    def changes(self) -> Sequence[Change]:
+        return [self.change] if self.change else []
+
+    def conditions(self, gallery: Gallery, record: PhotoRecord) -> list[object]:
+        return change_conditions(self.change, gallery, record) if self.change else []
+
+    def notes(self, gallery: Gallery) -> list[str]:
+        return unshrunk_notes(gallery, self.changes)
+
+    def _unchanged_queries(self, gallery: Gallery, vectors: Vectors) -> Array:
+        return vectors.queries[None] if self.change else vectors.photos[gallery.originals()]
 
     def answer(self, searcher: Searcher) -> Answers:
         gallery, vectors = searcher.gallery, searcher.vectors
-        found = retrieve(vectors.queries[self.change], vectors.photos, gallery.key)
-        originals = vectors.queries[None] if self.change else vectors.photos[gallery.originals()]
-        clean = retrieve(originals, vectors.photos, gallery.key).recall()
-        answers = _answers(searcher, found, self.change)
+        answers = _answers(searcher, searcher.retrieve(self.change), self.change)
+        clean = retrieve(self._unchanged_queries(gallery, vectors), vectors.photos, gallery.key).recall()
         allowed = ALLOWED_LOSS * max(0.0, float(clean.mean()) - answers.controls["chance"])
-        answers.figures[0].reference = Reference("clean_recall", "unchanged", clean, allowed)
+        answers.figures[0].control = Control("clean_recall", "unchanged", clean, allowed)
         return answers
 
     def gallery_lesson(self, gallery: Gallery, vectors: Vectors) -> Lesson:
-        entries, points = every_photo(gallery, vectors)
-        originals = vectors.queries[None] if self.change else vectors.photos[gallery.originals()]
-        within_classes = [residuals(points, [entry.label for entry in entries])] if gallery.labelled else []
-        return Lesson(points, shrink=[vectors.queries[self.change] - originals, *within_classes])
+        records, points = every_photo(gallery, vectors)
+        shrink = [vectors.queries[self.change] - self._unchanged_queries(gallery, vectors)]
+        if gallery.labelled:
+            shrink.append(residuals(points, [record.label for record in records]))
+        return Lesson(points, shrink=shrink)
 
 
-class OldGallery(_Search):
-    """A checkpoint's queries in the gallery that an earlier one indexed."""
+class OldGallery(_RetrievalMeasure):
+    """A checkpoint's queries in the gallery that an earlier checkpoint indexed."""
 
     def answer(self, searcher: Searcher) -> Answers:
         gallery = searcher.gallery
         name, oldest = searcher.oldest()
-        old, new = searcher.store.of(oldest, gallery), searcher.vectors
-        found = retrieve(new.queries[None], old.photos, gallery.key)
-        answers = replace(_answers(searcher, found), indexed_by=name)
+        old_index = searcher.store.of(oldest, gallery).photos
+        retrieved = retrieve(searcher.vectors.queries[None], old_index, gallery.key)
+        answers = replace(_answers(searcher, retrieved), indexed_by=name)
         if oldest is not searcher.encoder:
-            in_own_index = retrieve(new.queries[None], new.photos, gallery.key)
+            in_own_index = searcher.retrieve()
             reindexed = _figures(in_own_index.rank, in_own_index.average_precision)
             for figure, own in zip(answers.figures[:2], reindexed, strict=False):
-                figure.reference = Reference(f"reindexed_{figure.name}", "after re-indexing", own.values)
+                figure.control = Control(f"reindexed_{figure.name}", "after re-indexing", own.values)
         return answers

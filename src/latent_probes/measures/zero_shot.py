@@ -9,15 +9,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from latent_probes.encoders.base import require_finite
+from latent_probes.data.dataset import PhotoRecord
+from latent_probes.data.gallery import Gallery
+from latent_probes.encoders.checks import require_finite
 from latent_probes.measures.figure import Figure
-from latent_probes.measures.whole_gallery import Answers, Contests, GalleryMeasure, RecordedSearcher, Searcher
+from latent_probes.measures.gallery import Answers, GalleryMeasure, RecordedSearcher, Searcher, Triplets
 from latent_probes.numerics.distances import Array, unit
-from latent_probes.numerics.rankings import Ranking
-from latent_probes.numerics.ranks import AnswerKey, members, retrieve
-from latent_probes.numerics.rates import Units, group_numbers
-from latent_probes.stimuli.albums import Entry
-from latent_probes.stimuli.galleries import Gallery
+from latent_probes.numerics.rates import Clusters, group_numbers
+from latent_probes.numerics.retrieval import AnswerKey, Ranking, indices_by_key, retrieve
 
 
 def is_code(label: str) -> bool:
@@ -51,7 +50,7 @@ class TextToImage(CaptionMeasure):
 
     def answer(self, searcher: Searcher) -> Answers:
         own = [self.caption(query.label) for query in searcher.gallery.queries]
-        classes, precisions = members(own), np.empty(len(own))
+        classes, precisions = indices_by_key(own), np.empty(len(own))
         texts = searcher.encoder.embed_text(list(classes))
         require_finite(searcher.encoder.spec, texts)
         for right, cosines in zip(classes.values(), texts @ searcher.vectors.queries[None].T, strict=True):
@@ -78,8 +77,8 @@ class ZeroShot(CaptionMeasure):
             "the model. Use the classes' names as the labels, as with --probe-column label=HEADING."
         ]
 
-    def terms(self, gallery: Gallery, entry: Entry) -> list[object]:
-        return [self.caption(entry.label)]
+    def conditions(self, gallery: Gallery, record: PhotoRecord) -> list[object]:
+        return [self.caption(record.label)]
 
     def rescore(self, searcher: RecordedSearcher) -> list[Figure]:
         return _recalls(np.array([ranking.places(1)[0] for ranking in searcher.rankings]))
@@ -91,18 +90,18 @@ class ZeroShot(CaptionMeasure):
         require_finite(encoder.spec, texts)
         own = [self.caption(query.label) for query in gallery.queries]
         key = AnswerKey(own, captions, gallery.key.query_groups, [None] * len(captions))
-        found = retrieve(searcher.vectors.queries[None], unit(texts), key)
+        retrieved = retrieve(searcher.vectors.queries[None], unit(texts), key)
         no_photos = np.zeros(0, dtype=int)  # the answers are captions, which a lost photo does not take away
         commonest = max(np.unique(own, return_counts=True)[1]) / len(own)
         return Answers(
-            _recalls(found.rank),
-            Contests(
-                margins=found.margin,
-                units=Units(group_numbers(gallery.key.query_groups)),
-                targets=own,
-                rivals=[captions[index] for index in found.rival],
+            _recalls(retrieved.rank),
+            Triplets(
+                margins=retrieved.margin,
+                clusters=Clusters(group_numbers(gallery.key.query_groups)),
+                positives=own,
+                negatives=[captions[index] for index in retrieved.rival],
                 roles=("its caption", "nearest other caption"),
-                rankings=[Ranking(no_photos, no_photos, np.array([rank - 1])) for rank in found.rank],
+                rankings=[Ranking(no_photos, no_photos, np.array([rank - 1])) for rank in retrieved.rank],
             ),
             controls={"chance": float(commonest)},  # what always choosing one caption scores
             sliced_by=(),

@@ -1,1 +1,1 @@
-"""Pure NumPy: vectors, patches or tokens in, numbers out."""
+"""Arithmetic on vectors, patches and tokens. It knows nothing of encoders, probes or files."""

@@ -1,4 +1,8 @@
-"""The questions that a grid answers. Images are numbered row by row."""
+"""Analogy, invariance and matching on a grid of images.
+
+A grid has two rows, such as two shapes, and a column for each value of an attribute, such as colour. Its images are
+numbered row by row.
+"""
 
 from __future__ import annotations
 
@@ -11,9 +15,10 @@ from latent_probes.numerics.distances import Array, margin, share, unit
 
 
 @dataclass(frozen=True)
-class Contest:
-    """The right answer against the best wrong one, given the images in `asked`."""
+class Triplet:
+    """A query with its nearest right answer, `target`, and its nearest wrong one, `rival`. Each is an image's index."""
 
+    #: The images that make up the query: one, or the A, B and C of an analogy.
     asked: tuple[int, ...]
     target: int
     rival: int
@@ -28,67 +33,77 @@ class Contest:
         return self.target if self.hit else self.rival
 
 
-def contest(asked: tuple[int, ...], distances: Array, right: list[int], wrong: list[int]) -> Contest:
-    target, rival = (min(side, key=distances.__getitem__) for side in (right, wrong))
-    return Contest(asked, target, rival, margin(distances[target], distances[rival]))
+def hardest_triplet(asked: tuple[int, ...], distances: Array, right: list[int], wrong: list[int]) -> Triplet:
+    """Set the nearest of the `right` images against the nearest of the `wrong` ones."""
+    target = min(right, key=lambda image: distances[image])
+    rival = min(wrong, key=lambda image: distances[image])
+    return Triplet(asked, target, rival, margin(distances[target], distances[rival]))
 
 
 def analogies(columns: int) -> list[tuple[int, int, int, int]]:
-    """Every (A, B, C, D): each change of the attribute, carried from each row to the other."""
-    rows = [(0, columns), (columns, 0)]
-    return [(p + i, p + j, q + i, q + j) for p, q in rows for i, j in permutations(range(columns), 2)]
+    """Every analogy (A, B, C, D) of the grid: A is to B in one row as C is to D in the other."""
+    return [
+        (row + i, row + j, other_row + i, other_row + j)
+        for row, other_row in [(0, columns), (columns, 0)]
+        for i, j in permutations(range(columns), 2)
+    ]
 
 
 def predict(a: Array, b: Array, c: Array) -> Array:
+    """The predicted D of an analogy: C + B - A, on unit vectors."""
     return unit(unit(c) + unit(b) - unit(a))
 
 
-def retrievals(distances: Array) -> list[Contest]:
-    """Judge (analogies, images) distances from each prediction, with A, B and C in the pool."""
+def retrievals(distances: Array) -> list[Triplet]:
+    """For each analogy, D against all other images, A, B and C included.
+
+    `distances` is (analogies, images), from each prediction to each image.
+    """
     count = distances.shape[1]
     return [
-        contest((a, b, c), row, [d], [i for i in range(count) if i != d])
+        hardest_triplet((a, b, c), row, [d], [i for i in range(count) if i != d])
         for (a, b, c, d), row in zip(analogies(count // 2), distances, strict=True)
     ]
 
 
 def rate_without_inputs(distances: Array, columns: int) -> float | None:
-    """The rate with A, B and C left out. Columns beyond the grid's own are images from elsewhere.
+    """The hit rate of the analogies when A, B and C cannot be retrieved. None if that leaves only D.
 
-    None if the target is all that is left, since that cannot be missed.
+    `distances` may have further columns, for distractors from outside the grid.
     """
     if distances.shape[1] <= 4:
         return None
     hits = [
-        margin(row[quad[3]], np.delete(row, quad).min()) > 0
-        for quad, row in zip(analogies(columns), distances, strict=True)
+        margin(row[d], np.delete(row, [a, b, c, d]).min()) > 0
+        for (a, b, c, d), row in zip(analogies(columns), distances, strict=True)
     ]
     return float(np.mean(hits))
 
 
-def invariances(distances: Array) -> list[Contest]:
-    """Is each image nearer to its own row's others than to the other row's image in its column?"""
+def invariances(distances: Array) -> list[Triplet]:
+    """For each image, each other image of its row against the other row's image in its own column."""
     count = len(distances)
     columns = count // 2
     return [
-        contest((i,), distances[i], [j], [(i + columns) % count])
+        hardest_triplet((i,), distances[i], [j], [(i + columns) % count])
         for i, j in permutations(range(count), 2)
         if i // columns == j // columns
     ]
 
 
-def matches(distances: Array) -> list[Contest]:
-    """In each other column, is an image nearer to its own row's image than to the other row's?"""
+def matches(distances: Array) -> list[Triplet]:
+    """For each image and each other column, that column's image in the same row against the one in the other row."""
     count = len(distances)
     columns = count // 2
     return [
-        contest((i,), distances[i], [j], [(j + columns) % count])
+        hardest_triplet((i,), distances[i], [j], [(j + columns) % count])
         for i, j in permutations(range(count), 2)
         if i // columns == j // columns
     ]
 
 
 def attribute_share(distances: Array) -> float:
+    """The mean distance along the rows, as a share of that plus the mean distance between the rows."""
     columns = len(distances) // 2
     along = [distances[row + i, row + j] for row in (0, columns) for i, j in combinations(range(columns), 2)]
     across = [distances[i, columns + i] for i in range(columns)]

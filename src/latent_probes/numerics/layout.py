@@ -1,4 +1,4 @@
-"""A few vectors laid out in the plane, for a picture."""
+"""A two-dimensional layout of a few vectors, for a picture."""
 
 from __future__ import annotations
 
@@ -21,9 +21,10 @@ print(json.dumps(points.tolist()))
 
 
 def umap_points(vectors: Array) -> Array:
-    """Numba takes minutes to compile UMAP, which lays out thirty points in seconds without it.
+    """The (n, 2) UMAP layout of the vectors.
 
-    Its switch holds for a whole process, and the user's may need Numba, so this runs in another.
+    Compiling UMAP takes Numba minutes, and thirty points take seconds uncompiled. Numba can only be switched off for a
+    whole process, and the user's code may need it, so this runs in a subprocess.
     """
     done = subprocess.run(
         [sys.executable, "-P", "-c", _SCRIPT],

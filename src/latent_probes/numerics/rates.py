@@ -1,123 +1,128 @@
-"""Rates over queries that come in groups, and the gaps between them. The group is the independent unit."""
+"""Rates over queries that come in groups, such as one patient's photos. The group is the independent unit."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from statistics import NormalDist
 
 import numpy as np
 
 from latent_probes.numerics.distances import Array
-from latent_probes.numerics.ranks import members
-from latent_probes.numerics.stats import BAR, wilson
+from latent_probes.numerics.intervals import BAR, Interval, bonett_price, newcombe, wilson
+from latent_probes.numerics.retrieval import indices_by_key
 
 
 @dataclass(frozen=True)
-class Units:
-    #: Each query's group, as a whole number.
+class Clusters:
+    """How the outcomes of some queries depend on each other."""
+
+    #: Each query's group number.
     groups: Array
-    #: Where photos search each other, the share of queries that are their own nearest's nearest.
+    #: Where the queries are also the gallery, the proportion that are mutual nearest neighbours across groups.
     mutual: float = 0.0
-    #: The share of queries whose nearest photo is a query of another group.
+    #: The proportion of queries whose nearest photo is a query of another group.
     overlap: float = 0.0
-    #: The queries for each photo of the gallery, up to 1.
+    #: The number of queries for each photo of the gallery, up to 1.
     crowding: float = 0.0
 
-    def inflation(self, nearest_only: bool) -> float:
-        """What ties between the queries multiply a figure's variance by.
-
-        Two mutual neighbours hit or miss together. Where a figure reads the whole order, a photo's error counts once
-        as a query and once as an answer, which doubles it. A gallery of its own adds errors that its queries share.
-        """
-        return 1 + (self.mutual if nearest_only else 3 * self.overlap) + self.crowding * (1 - self.overlap)
-
     @classmethod
-    def of(cls, groups: Sequence[Hashable], nearest: Sequence[int | None], crowding: float = 0.0) -> Units:
-        """`nearest` gives the query that each query's nearest photo is, if it is one."""
+    def of(cls, groups: Sequence[Hashable], nearest: Sequence[int | None], crowding: float = 0.0) -> Clusters:
+        """`nearest[i]` is query i's nearest photo as an index among the queries, or None if it is not a query."""
         numbers = group_numbers(groups)
-        linked = [
-            (own, nearest[other])
-            for own, other in zip(numbers, nearest, strict=True)
-            if other is not None and numbers[other] != own
-        ]
-        mutual = sum(1 for own, back in linked if back is not None and numbers[back] == own)
-        return cls(numbers, mutual / len(numbers), len(linked) / len(numbers), crowding)
+        overlapping = mutual = 0
+        for group, neighbour in zip(numbers, nearest, strict=True):
+            if neighbour is None or numbers[neighbour] == group:
+                continue
+            overlapping += 1
+            neighbours_nearest = nearest[neighbour]
+            if neighbours_nearest is not None and numbers[neighbours_nearest] == group:
+                mutual += 1
+        return cls(numbers, mutual / len(numbers), overlapping / len(numbers), crowding)
 
-    def __getitem__(self, queries: Array) -> Units:
-        return Units(self.groups[queries], self.mutual, self.overlap, self.crowding)
+    def inflation(self, nearest_only: bool) -> float:
+        """Variance inflation factor for a figure that reads only the nearest photo (recall@1), or all of them (mAP).
+
+        Mutual neighbours hit or miss together. In a figure of the whole ranking, a photo's error counts once as a query
+        and once as an answer, which doubles it. A separate gallery adds errors that its queries share.
+        """
+        between_queries = self.mutual if nearest_only else 3 * self.overlap
+        return 1 + between_queries + self.crowding * (1 - self.overlap)
+
+    def __getitem__(self, queries: Array) -> Clusters:
+        return Clusters(self.groups[queries], self.mutual, self.overlap, self.crowding)
 
 
 @dataclass(frozen=True)
 class Rate:
     value: float
+    #: The number of groups that count toward it.
     units: int
-    #: As many equal, independent units as would be as precise (Kish).
+    #: Kish's effective sample size: the number of equal, independent groups that would be as precise.
     effective: float
 
-    def interval(self, alpha: float = 0.05) -> tuple[float, float]:
-        """Wilson's, as if each group's queries all hit or missed together."""
-        widening = (NormalDist().inv_cdf(1 - alpha / 2) / NormalDist().inv_cdf(0.975)) ** 2
-        return wilson(self.value, self.effective / widening)  # type: ignore[arg-type]
+    def interval(self, alpha: float = 0.05) -> Interval:
+        """Wilson's interval, as if all the queries of a group hit or missed together."""
+        return wilson(self.value, self.effective, alpha)
 
 
 @dataclass(frozen=True)
 class Shortfall:
+    """How far one rate lies below another."""
+
     value: float
-    interval: tuple[float, float]
+    interval: Interval
 
 
-def pooled(hits: Array, units: Units, asked: Array | None = None) -> Rate:
-    """All hits ÷ all questions. Each query asks one unless `asked` says how many."""
-    weights = np.bincount(units.groups, asked)
-    total = float(weights.sum())
-    effective = total**2 / float((weights**2).sum()) / (1 + units.mutual)
-    return Rate(float(hits.sum() / total), int(np.count_nonzero(weights)), effective)
+def pooled(hits: Array, clusters: Clusters, weights: Array | None = None) -> Rate:
+    """The sum of the hits over the sum of the weights. A query's weight is 1 by default."""
+    group_weights = np.bincount(clusters.groups, weights)
+    total = float(group_weights.sum())
+    effective = total**2 / float((group_weights**2).sum()) / (1 + clusters.mutual)
+    return Rate(float(hits.sum() / total), int(np.count_nonzero(group_weights)), effective)
 
 
-def by_value(hits: Array, units: Units, values: Sequence[str], asked: Array | None = None) -> dict[str, Rate]:
-    """The rate for each value whose queries ask anything."""
-    asked = np.ones(len(hits)) if asked is None else asked
-    places = sorted(members(values).items())
-    return {value: pooled(hits[at], units[at], asked[at]) for value, at in places if asked[at].any()}
+def by_value(hits: Array, clusters: Clusters, values: Sequence[str], weights: Array | None = None) -> dict[str, Rate]:
+    """The rate of each subgroup, given each query's value in a column. Subgroups of weight 0 are left out."""
+    weights = np.ones(len(hits)) if weights is None else weights
+    return {
+        value: pooled(hits[queries], clusters[queries], weights[queries])
+        for value, queries in sorted(indices_by_key(values).items())
+        if weights[queries].any()
+    }
 
 
-def worst_gap(hits: Array, units: Units, values: Sequence[str], asked: Array | None = None) -> tuple[str, Shortfall]:
-    """The value with the lowest rate, and how far it lies below all the other queries.
+def worst_gap(
+    hits: Array, clusters: Clusters, values: Sequence[str], weights: Array | None = None
+) -> tuple[str, Shortfall]:
+    """The value with the lowest rate, and how far that lies below the rate of all other queries.
 
-    The interval is Newcombe's, widened by Bonferroni's rule for having picked the worst of several.
+    The interval has a Bonferroni correction, since the worst of several values was picked.
     """
-    asked = np.ones(len(hits)) if asked is None else asked
-    rates = by_value(hits, units, values, asked)
-    worst = min(rates, key=lambda value: (rates[value].value, -rates[value].units))
-    others = np.array([value != worst for value in values])
-    low, rest = rates[worst], pooled(hits[others], units[others], asked[others])
+    weights = np.ones(len(hits)) if weights is None else weights
+    rates = by_value(hits, clusters, values, weights)
+    worst_value = min(rates, key=lambda value: (rates[value].value, -rates[value].units))
+    others = np.array([value != worst_value for value in values])
+    worst, rest = rates[worst_value], pooled(hits[others], clusters[others], weights[others])
     alpha = 0.05 / len(rates) if len(rates) > 2 else 0.05
-    (low_least, low_most), (rest_least, rest_most) = low.interval(alpha), rest.interval(alpha)
-    gap = rest.value - low.value
-    below = math.hypot(rest.value - rest_least, low_most - low.value)
-    above = math.hypot(rest_most - rest.value, low.value - low_least)
-    return worst, Shortfall(gap, (gap - below, gap + above))
+    interval = newcombe(rest.value, rest.interval(alpha), worst.value, worst.interval(alpha))
+    return worst_value, Shortfall(rest.value - worst.value, interval)
 
 
-def paired_loss(before: Array, after: Array, units: Units) -> Shortfall:
-    """The fall in the rate of the same queries, with Bonett and Price's interval for paired proportions."""
-    units = Units(units.groups)  # each query is changed on its own, so mutual neighbours do not lose together
+def paired_loss(before: Array, after: Array, clusters: Clusters) -> Shortfall:
+    """The fall in the rate when the same queries are changed, as by blur."""
+    groups = Clusters(clusters.groups)  # each query is changed on its own, so mutual neighbours do not lose together
     fall = np.asarray(before, dtype=float) - after
-    lost, won = pooled(np.maximum(fall, 0), units), pooled(np.maximum(-fall, 0), units)
-    n = lost.effective
-    down, up = (lost.value * n + 1) / (n + 2), (won.value * n + 1) / (n + 2)
-    reach = NormalDist().inv_cdf(0.975) * math.sqrt((down + up - (down - up) ** 2) / (n + 2))
-    return Shortfall(lost.value - won.value, (max(-1.0, down - up - reach), min(1.0, down - up + reach)))
+    lost = pooled(np.maximum(fall, 0), groups)
+    won = pooled(np.maximum(-fall, 0), groups)
+    return Shortfall(lost.value - won.value, bonett_price(lost.value, won.value, lost.effective))
 
 
-def bar_over(chance: float, bar: float = BAR) -> float:
-    """The usual bar, or halfway from chance to 1 where that is higher, so that guessing never passes."""
+def bar_above_chance(chance: float, bar: float = BAR) -> float:
+    """The bar, raised to halfway between chance and 1 where that is higher, so that guessing never passes."""
     return max(bar, round((1 + chance) / 2, 2))
 
 
 def group_numbers(groups: Sequence[Hashable]) -> Array:
-    """0, 1, 2 and so on, in order of first appearance."""
+    """Number the groups 0, 1, 2 and so on, in order of first appearance."""
     numbers: dict[Hashable, int] = {}
     return np.array([numbers.setdefault(group, len(numbers)) for group in groups])

@@ -1,4 +1,4 @@
-"""Token maps, and analogy by substitution."""
+"""A tokenizer's grids of tokens, and analogies solved by substituting tokens."""
 
 from __future__ import annotations
 
@@ -11,29 +11,29 @@ from latent_probes.numerics.distances import Array, unit
 
 
 def mode(tokens: Array) -> int:
-    """The commonest token; of several, the lowest."""
+    """The most frequent token. A tie goes to the lowest."""
     return int(np.bincount(tokens.ravel()).argmax())
 
 
 def mode_pool(tokens: Array, side: int) -> Array:
-    """Pool (n, s, s) maps down to (n, side, side)."""
+    """Pool (n, s, s) maps down to (n, side, side), keeping the most frequent token of each block."""
     step = tokens.shape[1] // side
     blocks = tokens.reshape(-1, side, step, side, step).swapaxes(2, 3).reshape(-1, side, side, step * step)
     return (blocks[..., None] == np.arange(tokens.max() + 1)).sum(axis=-2).argmax(axis=-1)
 
 
 def learn_rule(a: Array, b: Array) -> dict[int, int]:
-    """Send each token of A to the one that B holds most often at all of that token's positions."""
+    """Map each token of A to the token that B has most often at the same positions."""
     return {int(token): mode(b[a == token]) for token in np.unique(a)}
 
 
 def apply_rule(rule: dict[int, int], tokens: Array) -> Array:
-    """A token with no entry stays as it is."""
+    """Substitute the tokens. One that the rule lacks stays as it is."""
     return np.array([rule.get(token, token) for token in tokens.ravel().tolist()]).reshape(tokens.shape)
 
 
 def flatten(maps: Sequence[Array]) -> Array:
-    """Join the scales, for one image or for many."""
+    """Concatenate the maps of all scales into one row of tokens for each image."""
     return np.concatenate([m.reshape(*m.shape[:-2], -1) for m in maps], axis=-1)
 
 
@@ -41,7 +41,7 @@ def flatten(maps: Sequence[Array]) -> Array:
 class TokenSet:
     """Some images' tokens, (n, s, s) at each scale from coarse to fine, and the codebook that they index.
 
-    `pooled` says that the coarse scales are mere summaries of the finest, and are left out of a match.
+    If `pooled`, the coarse scales were pooled from the finest, so only the finest is scored.
     """
 
     maps: list[Array]
@@ -57,9 +57,11 @@ class TokenSet:
         return flatten(self.scored)
 
     def of(self, image: int) -> list[Array]:
+        """One image's map at each scale."""
         return [scale[image] for scale in self.maps]
 
     def histograms(self) -> Array:
+        """Each image's bag of tokens, as a unit vector."""
         return unit(np.array([np.bincount(row, minlength=len(self.codebook)) for row in self.flat]))
 
     def substitute(self, a: int, b: int, c: int) -> Array:
@@ -67,7 +69,7 @@ class TokenSet:
         return flatten([apply_rule(learn_rule(m[a], m[b]), m[c]) for m in self.scored])
 
     def coverage(self, a: int, c: int) -> float:
-        """The share of C's scored tokens that the rule has an entry for."""
+        """The proportion of C's scored tokens that occur in A, and so have an entry in the rule."""
         return float(flatten([np.isin(m[c], m[a]) for m in self.scored]).mean())
 
     def code_distances(self, queries: Array, pool: Array) -> Array:

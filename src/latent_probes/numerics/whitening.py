@@ -1,4 +1,4 @@
-"""Linear maps that shrink the directions in which right answers differ, and stretch those that should count."""
+"""Regularised whitening for a fix: shrink the directions that should not matter, and stretch those that should."""
 
 from __future__ import annotations
 
@@ -9,18 +9,20 @@ from typing import NamedTuple
 import numpy as np
 
 from latent_probes.numerics.distances import Array, unit
-from latent_probes.numerics.ranks import members
+from latent_probes.numerics.retrieval import indices_by_key
 
-#: A direction with the mean variance is shrunk by the root of 1 + the first, and the attribute's main direction is
-#: stretched by the root of 1 + the second.
-SHRINKS, STRETCHES = (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 100, 1000), (0, 3, 15, 63)
+#: The strengths to try. A direction of average variance is divided by sqrt(1 + shrink), and the attribute's main
+#: direction is multiplied by sqrt(1 + stretch).
+SHRINKS = (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 100, 1000)
+STRETCHES = (0, 3, 15, 63)
 _ROWS_AT_ONCE = 2048
 
 
 @dataclass(frozen=True)
 class Lesson:
-    """What a measure offers to fit on. Each array has one vector, or one difference of vectors, to a row."""
+    """The training data that a measure gives a fix. Each row of an array is a vector, or a difference of two."""
 
+    #: The vectors, whose mean the fix subtracts.
     points: Array
     #: Differences that should not count, and differences that should count for more.
     shrink: list[Array]
@@ -46,7 +48,7 @@ class Scaling(NamedTuple):
 
 @dataclass(frozen=True)
 class LinearMap:
-    """Centres, shrinks and stretches. It is held as its axes, so a map of low rank is cheap at any width."""
+    """Subtracts the mean, shrinks and stretches. It stores axes, not a matrix, so wide vectors stay cheap."""
 
     mean: Array
     shrink: Scaling
@@ -68,43 +70,49 @@ class LinearMap:
 
 
 def residuals(vectors: Array, labels: Sequence[object]) -> Array:
-    """Each vector's difference from the mean of its label, where the label has another."""
-    rows = [vectors[places] - vectors[places].mean(axis=0) for places in members(labels).values() if len(places) > 1]
+    """Each vector minus the mean of its class. Classes of one vector are left out."""
+    rows = [
+        vectors[indices] - vectors[indices].mean(axis=0)
+        for indices in indices_by_key(labels).values()
+        if len(indices) > 1
+    ]
     return np.concatenate(rows) if rows else vectors[:0]
 
 
 def _stacked(differences: Sequence[Array], width: int) -> Array:
-    """Each kind of difference counts alike, however many there are of it and however large they are."""
+    """Stack the arrays, each scaled to norm 1, so that every kind of difference has the same total weight."""
     sizes = [float(np.linalg.norm(rows)) for rows in differences]
     scaled = [rows / size for rows, size in zip(differences, sizes, strict=True) if size > 1e-6]
     return np.concatenate(scaled, dtype=np.float64) if scaled else np.zeros((0, width))
 
 
 def _principal_axes(rows: Array) -> tuple[Array, Array]:
-    """The sums of squares along the axes that the rows span, and those axes as rows.
+    """The uncentred PCA of the rows: the sum of squares along each principal axis, and the axes as rows.
 
     With fewer rows than dimensions they come from the Gram matrix, whose cost is linear in the width.
     """
-    few = len(rows) < rows.shape[1]
-    variances, axes = np.linalg.eigh(rows @ rows.T if few else rows.T @ rows)
+    use_gram = len(rows) < rows.shape[1]
+    variances, axes = np.linalg.eigh(rows @ rows.T if use_gram else rows.T @ rows)
     spanned = variances > 1e-10 * variances.max(initial=0)
     variances, axes = variances[spanned], axes.T[spanned]
-    return variances, (axes @ rows / np.sqrt(variances)[:, None] if few else axes).astype(np.float32)
+    if use_gram:
+        axes = axes @ rows / np.sqrt(variances)[:, None]
+    return variances, axes.astype(np.float32)
 
 
 class Fit:
-    """The maps of every strength for some lessons."""
+    """The whitening of some lessons. It is fitted once, and `at` gives its map at any strength."""
 
     def __init__(self, lessons: Sequence[Lesson]) -> None:
         width = lessons[0].points.shape[1]
         self._mean = np.mean([lesson.points.mean(axis=0) for lesson in lessons], axis=0).astype(np.float32)
-        variances, self._axes = _principal_axes(_stacked([rows for one in lessons for rows in one.shrink], width))
+        variances, self._axes = _principal_axes(_stacked([rows for lesson in lessons for rows in lesson.shrink], width))
         self._variances = variances * width / (variances.sum() or 1)
         self._stretch = _stacked([rows for lesson in lessons for rows in lesson.stretch], width)
 
     @property
     def strengths(self) -> list[Strength]:
-        """Those worth trying, the gentlest first."""
+        """The strengths to try, the weakest first."""
         stretches = STRETCHES if len(self._stretch) else (0,)
         return [Strength(shrink, stretch) for shrink in SHRINKS for stretch in stretches]
 

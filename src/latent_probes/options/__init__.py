@@ -1,1 +1,1 @@
-"""The options: each one declared, as it was given, and checked into settings."""
+"""The options: their declarations, their values from flags, files and keywords, and the checked `Settings`."""

@@ -1,4 +1,4 @@
-"""The matrix's columns: `--probe-model [NAME=]SPEC`, with names given and globs expanded."""
+"""The matrix's columns, from `--probe-model [NAME=]SPEC`: globs are expanded and each column gets a unique name."""
 
 from __future__ import annotations
 
@@ -24,97 +24,100 @@ from latent_probes.encoders.redaction import (
     with_number,
     without_secrets,
 )
-from latent_probes.encoders.spec import LINE_UP, Spec, local
+from latent_probes.encoders.spec import LINE_UP, Spec, existing_path
 from latent_probes.errors import ProbeError, listed
-from latent_probes.results.model import Results
+from latent_probes.results.results import Results
 
-#: The sources whose arguments are settings of an architecture. A model that opens with them was given no secret.
+#: The sources whose arguments only configure an architecture. If such a model opens, they held no secret.
 _ARCHITECTURES = ("hf", "timm", "open_clip")
 
 
 class Column(BaseModel):
     name: str
-    #: As it was given, secrets and all. `public_spec` of it is what gets stored.
+    #: As the user gave it, so it may hold secrets. Only `public_spec` of it is stored.
     spec: str = Field(repr=False)
     #: Where the SPEC's relative paths start.
     root: Path
     #: A model of the default line-up may fail to download. One that the user named may not.
     optional: bool = False
+    #: The name of the glob that matched it, if any.
     sweep: str | None = None
     has_default_name: bool = False
 
     def _parts(self) -> list[Spec]:
-        """The SPEC, its BASE and so on. A model in memory has none."""
+        """The parsed SPEC, then its BASE, that one's BASE and so on. Empty for a model in memory."""
         parts: list[Spec] = []
         with suppress(ProbeError):
-            parts.append(parse(self.spec.replace(MASK, "None"), self.root))  # that of a loaded encoder is masked
+            parts.append(parse(self.spec.replace(MASK, "None"), self.root))  # a loaded encoder's SPEC is masked
             while base := parts[-1].base:
                 parts.append(base)
         return parts
 
     def files(self) -> list[Path]:
-        """The files and folders that the SPEC names, also as an argument."""
-        arguments = [local(text, self.root) for value in hidden_values(self.spec) for text in strings_in(value)]
+        """The files and folders that the SPEC names, including those in its constructor arguments."""
+        arguments = [existing_path(text, self.root) for value in hidden_values(self.spec) for text in strings_in(value)]
         return [path for path in arguments + [p for part in self._parts() for p in (part.path, part.overlay)] if path]
 
     def may_hold_secrets(self) -> bool:
-        """Of a model that has opened."""
+        """Whether the SPEC's arguments may be secret. Only valid once the model has opened."""
         return bool(hidden_values(self.spec)) and not any(part.kind in _ARCHITECTURES for part in self._parts())
 
     def for_the_terminal(self) -> str:
-        """The SPEC of a model that has opened, with its real paths and without what may be a secret."""
-        paths = [v for v in hidden_values(self.spec) if all(local(text, self.root) for text in strings_in(v))]
+        """The SPEC with its real paths but no possible secret. Only valid once the model has opened."""
+        paths = [v for v in hidden_values(self.spec) if all(existing_path(text, self.root) for text in strings_in(v))]
         return without_secrets(self.spec, shown=paths) if self.may_hold_secrets() else self.spec
 
 
-def _matches(pattern: str, root: Path) -> list[str]:
-    """Files and folders in natural order. Hidden ones, such as a save in progress, are left out."""
+def _glob_matches(pattern: str, root: Path) -> list[str]:
+    """The matches in natural order, without hidden ones such as a save in progress. Empty if it is no glob."""
     from natsort import natsorted
 
-    if local(pattern, root) or not re.search(r"[*?\[]", pattern):
+    if existing_path(pattern, root) or not re.search(r"[*?\[]", pattern):
         return []
     return natsorted(glob.glob(os.path.expanduser(pattern.rstrip("/")), root_dir=root))  # noqa: PTH111, PTH207
 
 
 def _target_start(spec: str) -> int:
+    """The index in a SPEC just past its scheme, such as `timm:`."""
     return len(spec) - len(split_scheme(spec.removeprefix("random:"))[1])
 
 
 def _split_path(spec: str) -> tuple[str, str, str]:
-    """What comes before the last path in a SPEC, that path, and its #PART."""
+    """Split a SPEC by its syntax alone into what precedes its last path, that path, and its #PART."""
     start = spec.find("+") + 1 or _target_start(spec)
-    path, mark, part = spec[start:].partition("#")
-    return spec[:start], path, mark + part
+    path, hash_sign, part = spec[start:].partition("#")
+    return spec[:start], path, hash_sign + part
 
 
 def _find_path(spec: str, root: Path) -> tuple[str, str, str]:
-    """`_split_path`, where the disk shows that a + or # belongs to a folder's name."""
+    """Like `_split_path`, but a + or # may belong to a file's name, so splits that exist on disk come first."""
     pluses = [plus.start() for plus in re.finditer(r"\+", spec)]
     starts = [_target_start(spec), *(plus + 1 for plus in pluses)]
     arguments = ARGUMENTS.search(spec)
     ends = [len(spec), spec.rfind("#"), arguments.start() if arguments else -1]
-    globs = [(a, b) for a, b in itertools.product(starts, ends + pluses) if a < b and _matches(spec[a:b], root)]
-    paths = [(a, b) for a, b in itertools.product(starts, ends) if a < b and local(spec[a:b], root)]
+    globs = [(a, b) for a, b in itertools.product(starts, ends + pluses) if a < b and _glob_matches(spec[a:b], root)]
+    paths = [(a, b) for a, b in itertools.product(starts, ends) if a < b and existing_path(spec[a:b], root)]
     for start, end in globs + paths:
         return spec[:start], spec[start:end], spec[end:]
     return _split_path(spec)
 
 
 def _split_name(text: str, root: Path) -> tuple[str | None, str]:
-    """Checkpoints are often called epoch=3.ckpt, so not every = ends a name."""
+    """Split `[NAME=]SPEC`. Not every = ends a name: checkpoints are often called epoch=3.ckpt."""
     if masked := re.fullmatch(rf"(.*{re.escape(MASK)}.*?(?:\)|#\d+))=(.+)", text):
         return masked[1], masked[2]  # the name that a baseline has for a SPEC with hidden values
-    at = text.find("=", 1)
-    if text.startswith("//", _target_start(text)) or local(text.partition("+")[0], root):
+    equals = text.find("=", 1)
+    if text.startswith("//", _target_start(text)) or existing_path(text.partition("+")[0], root):
         return None, text  # a URL, or a folder
-    if text.count("(", 0, at) > text.count(")", 0, at) and re.search(r"\(\s*\w+\s*$", text[:at]):
-        return None, text  # it is a constructor argument's
+    if text.count("(", 0, equals) > text.count(")", 0, equals) and re.search(r"\(\s*\w+\s*$", text[:equals]):
+        return None, text  # the = of a constructor argument
     head, path, _ = _find_path(text, root)
-    in_a_path = at >= len(head) and (local(path, root) or _matches(path, root))
-    return (None, text) if at < 0 or in_a_path or local(text, root) else (text[:at], text[at + 1 :])
+    in_a_path = equals >= len(head) and (existing_path(path, root) or _glob_matches(path, root))
+    return (None, text) if equals < 0 or in_a_path or existing_path(text, root) else (text[:equals], text[equals + 1 :])
 
 
 def _short_name(parsed: Spec) -> str:
+    """The default name of a column, such as a model's name without its owner or folder."""
     spec, target = without_secrets(parsed.text), without_secrets(parsed.target)
     if parsed.base and parsed.overlay:
         return f"{_short_name(parsed.base)}+{parsed.overlay.name}"
@@ -129,10 +132,11 @@ def _short_name(parsed: Spec) -> str:
 
 
 def _expand(name: str | None, spec: str, root: Path) -> list[Column]:
+    """One column, or one for each checkpoint that a glob matches, named by the part of its path that varies."""
     head, pattern, part = _find_path(spec, root)
-    steps = _matches(pattern, root)
+    steps = _glob_matches(pattern, root)
     if not steps:
-        if "*" in ARGUMENTS.sub("", pattern) and not local(pattern, root):
+        if "*" in ARGUMENTS.sub("", pattern) and not existing_path(pattern, root):
             raise ProbeError(f"No checkpoint matches {pattern!r}. Check the pattern, and quote it from the shell.")
         return [Column(name=name or _short_name(parse(spec, root)), spec=spec, root=root)]
     fixed = next(i for i, piece in enumerate(Path(pattern).expanduser().parts) if re.search(r"[*?\[]", piece))
@@ -145,32 +149,37 @@ def _expand(name: str | None, spec: str, root: Path) -> list[Column]:
 
 
 def columns_from(models: Sequence[str], root: Path) -> list[Column]:
+    """The columns for the values of `--probe-model`, or the default line-up if there are none."""
     if not models:
         return [Column(name=name, spec=name, root=root, optional=True) for name in LINE_UP]
     try:
-        return _named_apart([column for text in models for column in _expand(*_split_name(text, root), root)])
+        return _with_unique_names([column for text in models for column in _expand(*_split_name(text, root), root)])
     except ProbeError as error:
         raise ProbeError(redacted(str(error), [_split_name(text, root)[1] for text in models])) from None
 
 
-def named_as_in(baseline: Results, columns: list[Column]) -> list[Column]:
-    """A model that the baseline tells from another by its number has that number in a run without the other too."""
+def with_baseline_names(baseline: Results, columns: list[Column]) -> list[Column]:
+    """Use the baseline's numbered name for a model, even if the model whose name it shared is not in this run."""
     names = {column.name: with_number(column.name, column.spec) for column in columns if column.has_default_name}
     names = {old: new for old, new in names.items() if new in baseline.encoders}
     return [column.model_copy(update={"name": names.get(column.name, column.name)}) for column in columns]
 
 
-def _named_apart(columns: list[Column]) -> list[Column]:
-    """Where short names are equal, the SPECs are the names. Those that differ only in hidden values are numbered."""
-    short = [column for column in columns if column.name == _short_name(parse(column.spec, column.root))]
-    specs_of = {name: {public_spec(c.spec) for c in columns if c.name == name} for name in {c.name for c in short}}
-    names = numbered({c.spec: public_spec(c.spec) if len(specs_of[c.name]) > 1 else c.name for c in short})
-    for column in short:
+def _with_unique_names(columns: list[Column]) -> list[Column]:
+    """Replace clashing default names by the SPECs, and number those that differ only in hidden values."""
+    unnamed = [column for column in columns if column.name == _short_name(parse(column.spec, column.root))]
+    names = {}
+    for column in unnamed:
+        specs_with_name = {public_spec(other.spec) for other in columns if other.name == column.name}
+        names[column.spec] = public_spec(column.spec) if len(specs_with_name) > 1 else column.name
+    names = numbered(names)
+    for column in unnamed:
         column.name, column.has_default_name = names[column.spec], True
-    return _checked(columns)
+    _check_names(columns)
+    return columns
 
 
-def _checked(columns: list[Column]) -> list[Column]:
+def _check_names(columns: list[Column]) -> None:
     for column in columns:
         if column.name.strip().lower() in LINE_UP and column.name != column.spec:
             raise ProbeError(
@@ -178,6 +187,5 @@ def _checked(columns: list[Column]) -> list[Column]:
             )
         if not column.name.isprintable() or not column.name.strip():
             raise ProbeError(f"The name {column.name!r} is blank or has control characters. Give another: NAME=SPEC.")
-    if twice := [name for name, count in Counter(column.name for column in columns).items() if count > 1]:
-        raise ProbeError(f"Two models are called {listed(twice)}. Name each with --probe-model NAME=SPEC.")
-    return columns
+    if duplicates := [name for name, count in Counter(column.name for column in columns).items() if count > 1]:
+        raise ProbeError(f"Two models are called {listed(duplicates)}. Name each with --probe-model NAME=SPEC.")

@@ -1,1 +1,1 @@
-"""The stored format, and what is done with saved results."""
+"""The format of `results.json`, and reading, writing, merging and accepting results."""

@@ -1,4 +1,4 @@
-"""No output of a command may be one of its inputs."""
+"""Checks that keep a command from overwriting one of its own inputs."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ InputFiles: TypeAlias = Mapping[Path, str]
 
 
 def same_file(one: Path, other: Path) -> bool:
-    """Under any spelling or link, and whether or not the file exists yet."""
+    """Whether two paths name one file, through any links. The file need not exist yet."""
     try:
         return one.samefile(other)
     except OSError:
@@ -25,11 +25,11 @@ def same_file(one: Path, other: Path) -> bool:
 def free_name(file: Path) -> Path:
     """The file's own name if nothing has it, or else the first free one of NAME-2, NAME-3 and so on."""
     numbered = (file.with_name(f"{file.stem}-{number}{file.suffix}") for number in itertools.count(2))
-    return next(one for one in itertools.chain([file], numbered) if not os.path.lexists(one))
+    return next(path for path in itertools.chain([file], numbered) if not os.path.lexists(path))
 
 
 def require_not_input(outputs: Iterable[Path], inputs: InputFiles, remedy: str = "") -> None:
-    """The default remedy is a free name."""
+    """Raise if an output is one of the inputs. By default the error suggests a free name."""
     for output, (file, role) in itertools.product(outputs, inputs.items()):
         if same_file(output, file):
             remedy = remedy or f"Name another file, such as {free_name(output)}."

@@ -1,4 +1,4 @@
-"""Results as they may be committed or published: with no secret of a SPEC, and no home folder."""
+"""Making results safe to commit or publish, by masking the secrets in SPECs and the user's home folder."""
 
 from __future__ import annotations
 
@@ -18,18 +18,18 @@ from latent_probes.encoders.redaction import (
     without_home,
     without_secrets,
 )
-from latent_probes.results.model import Results
+from latent_probes.results.results import Results
 
 _MODEL_FLAG = "--probe-model="
 #: These keys hold only numbers, digests, pixels and the labels of classes, and are most of a file.
-_NOT_TEXT = {"trials", "slice_trials", "rankings", "rescored_baseline", "anchors", "photo_sets", "pictures", "data"}
-#: These may quote another library or a server.
-_ERRORS = {"reason", "reasons"}
-_WITH_PATHS = _ERRORS | {"notes", "data_notes", "preprocessing", "test", "paths", "ignored", "checkpoints"}
+_SKIPPED_KEYS = {"trials", "slice_trials", "rankings", "rescored_baseline", "anchors", "photo_sets", "pictures", "data"}
+#: These may quote an error of another library or a server, which may repeat part of a secret.
+_ERROR_KEYS = {"reason", "reasons"}
+_PATH_KEYS = _ERROR_KEYS | {"notes", "data_notes", "preprocessing", "test", "paths", "ignored", "checkpoints"}
 
 
 def with_model(command: str, change: Callable[[str], str]) -> str:
-    """A command whose --probe-model has been changed."""
+    """The command with `change` applied to the value of its --probe-model. Empty if it cannot be parsed."""
     with suppress(ValueError):  # a file that was edited by hand may hold any text
         words = shlex.split(command)
         return shlex.join(
@@ -40,36 +40,39 @@ def with_model(command: str, change: Callable[[str], str]) -> str:
 
 
 def _public_names(results: Results) -> dict[str, str]:
-    """New names for the encoders and sweeps that an earlier release named after a private SPEC."""
+    """Masked names for the encoders and sweeps that are named after a private SPEC, as earlier releases named them."""
     private = {name: info for name, info in results.encoders.items() if public_spec(info.spec) != info.spec}
-    models = {name: info.spec for name, info in private.items() if not info.rests_on and public_spec(name) != name}
+    models = {name: info.spec for name, info in private.items() if not info.parent and public_spec(name) != name}
     by_spec = numbered({spec: public_spec(name) for name, spec in models.items()})
     names = {name: by_spec[spec] for name, spec in models.items()}
     for name, info in private.items():
-        if info.rests_on in models:
-            names[name] = name.replace(info.rests_on, names[info.rests_on], 1)
+        if info.parent in models:
+            names[name] = name.replace(info.parent, names[info.parent], 1)
         if info.sweep:
             names[info.sweep] = public_spec(info.sweep)
     return names
 
 
-def _with_texts(value: Any, key: str, change: Callable[[str, str], str]) -> Any:
-    """A copy in which each string is `change(key, string)`. A record with nothing to change is not copied."""
+def _map_strings(value: Any, key: str, change: Callable[[str, str], str]) -> Any:
+    """Replace each string, at any depth, by `change(its key, string)`. Records that change are copied."""
     if isinstance(value, str):
         return change(key, value)
     if isinstance(value, list):
-        return [_with_texts(item, key, change) for item in value]
+        return [_map_strings(item, key, change) for item in value]
     if isinstance(value, dict):
-        return {change("", name): _with_texts(item, key, change) for name, item in value.items()}
+        return {change("", name): _map_strings(item, key, change) for name, item in value.items()}
     if isinstance(value, BaseModel):
-        fields = {name: (old, _with_texts(old, name, change)) for name, old in value if name not in _NOT_TEXT}
-        changed = {name: new for name, (old, new) in fields.items() if new != old}
+        changed = {}
+        for name, old in value:
+            new = old if name in _SKIPPED_KEYS else _map_strings(old, name, change)
+            if new is not old and new != old:
+                changed[name] = new
         return value.model_copy(update=changed) if changed else value
     return value
 
 
 def _without_digests_of_secrets(results: Results) -> Results:
-    """A copy. The fingerprint of a `py:` model is a digest of its SPEC, from which a short secret could be guessed."""
+    """A copy without the fingerprints that are digests of a SPEC with a secret, since a short one could be guessed."""
     encoders = dict(results.encoders)
     for name, info in encoders.items():
         if hidden_values(info.spec) and info.readout in (CUSTOM, "tokens"):
@@ -79,23 +82,26 @@ def _without_digests_of_secrets(results: Results) -> Results:
 
 
 def published(results: Results, specs: Iterable[str] = ()) -> Results:
-    """`specs` are the run's SPECs as they were given. Results of an earlier release hold their own."""
+    """A copy of the results with secrets and the home folder masked.
+
+    `specs` are the run's SPECs as the user gave them. Stored SPECs are searched too: earlier releases kept them whole.
+    """
     parts = [results.baseline, results] if results.baseline else [results]
     stored = [info.spec for part in parts for info in part.encoders.values()]
-    secret = {spec for spec in [*specs, *stored] if without_secrets(spec) != spec}
+    secret_specs = {spec for spec in [*specs, *stored] if without_secrets(spec) != spec}
     names = {old: new for part in parts for old, new in _public_names(part).items()}
-    masked = {spec: without_secrets(spec) for spec in secret} | names
-    replacements = sorted(masked.items(), key=lambda pair: -len(pair[0]))
+    masked = {spec: without_secrets(spec) for spec in secret_specs} | names
+    replacements = sorted(masked.items(), key=lambda pair: -len(pair[0]))  # one may contain another
 
     def change(key: str, text: str) -> str:
         if key == "spec":
             return public_spec(text)
-        if key in ("fix", "replay"):
+        if key in ("fix", "replay", "command"):
             return without_home(with_model(text, public_spec))
         for old, new in replacements:
             text = text.replace(old, new)
-        text = redacted(text, secret) if key in _ERRORS else text
-        return without_home(text) if key in _WITH_PATHS else text
+        text = redacted(text, secret_specs) if key in _ERROR_KEYS else text
+        return without_home(text) if key in _PATH_KEYS else text
 
-    public: Results = _with_texts(_without_digests_of_secrets(results), "", change)
+    public: Results = _map_strings(_without_digests_of_secrets(results), "", change)
     return public

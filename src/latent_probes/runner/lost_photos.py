@@ -7,14 +7,16 @@ from collections.abc import Collection, Sequence
 import numpy as np
 from natsort import natsorted
 
+from latent_probes.data.dataset import PhotoRecord
+from latent_probes.data.gallery import Gallery
+from latent_probes.data.manifest import Manifest, photo_id
 from latent_probes.encoders.cache import digest
-from latent_probes.measures.whole_gallery import GalleryMeasure
-from latent_probes.numerics.rankings import Ranking, without_lost
-from latent_probes.results.readings import LostPhotos, StoredRanking
-from latent_probes.stimuli.albums import Entry
-from latent_probes.stimuli.galleries import Gallery
-from latent_probes.stimuli.rosters import Roster, mark
+from latent_probes.measures.gallery import GalleryMeasure
+from latent_probes.numerics.retrieval import Ranking, rankings_without_lost_photos
+from latent_probes.results.schema import LostPhotos, StoredRanking
+from latent_probes.stimuli.changes import Change
 
+# Why the remaining photos could not be compared.
 TOO_MANY = "The gate goes on only if at most a tenth are lost"
 NO_TRIAL_LEFT = "None of its trials is whole"
 NO_RANKINGS = "A baseline from before release 0.4 cannot be scored again on the rest"
@@ -22,29 +24,33 @@ NEEDS_VECTORS = "The measure reads vectors, which a baseline does not hold, so i
 _PLACES_SHOWN = 5
 
 
-def lost_photos(roster: Roster, lost: Collection[str], of: int) -> LostPhotos | None:
+def lost_photos(manifest: Manifest, lost: Collection[str], of: int) -> LostPhotos | None:
     if not lost:
         return None
-    places = natsorted({roster.place(photo) for photo in lost})[:_PLACES_SHOWN]
+    places = natsorted({manifest.place(photo) for photo in lost})[:_PLACES_SHOWN]
     return LostPhotos(count=len(lost), of=of, places=places, obstacle=TOO_MANY if 10 * len(lost) > of else "")
 
 
-def lost_from_gallery(recorded: Roster, remaining: Roster) -> LostPhotos | None:
+def lost_from_gallery(recorded: Manifest, remaining: Manifest) -> LostPhotos | None:
     lost = (recorded.photos.keys() - remaining.photos.keys()) | (recorded.queries.keys() - remaining.queries.keys())
     return lost_photos(recorded, lost, len(recorded.photos | recorded.queries))
 
 
-def _terms(gallery: Gallery, measure: GalleryMeasure, query: Entry) -> str:
-    return digest(measure.terms(gallery, query))[:8]
+def _conditions(gallery: Gallery, measure: GalleryMeasure, query: PhotoRecord, change: Change | None) -> str:
+    """`change` tells apart the searches of a measure that makes several."""
+    conditions = measure.conditions(gallery, query)
+    return digest([*conditions, change.name, change.level] if change else conditions)[:8]
 
 
-def stored_rankings(rankings: Sequence[Ranking], gallery: Gallery, measure: GalleryMeasure) -> list[StoredRanking]:
-    """In terms of the photos' digests, so that they do not depend on the names or the order of files."""
-    numbers = np.argsort(np.argsort([mark(entry.photo, gallery.digests) for entry in gallery.photos]))
+def stored_rankings(
+    rankings: Sequence[Ranking], gallery: Gallery, measure: GalleryMeasure, change: Change | None = None
+) -> list[StoredRanking]:
+    """The rankings with photos numbered in the order of their ids, which the files' names and order do not affect."""
+    numbers = np.argsort(np.argsort([photo_id(record.photo, gallery.digests) for record in gallery.photos]))
     stored = [
         StoredRanking(
-            query=mark(query.photo, gallery.digests),
-            terms=_terms(gallery, measure, query),
+            query=photo_id(query.photo, gallery.digests),
+            terms=_conditions(gallery, measure, query, change),
             matches=numbers[ranking.matches].tolist(),
             rivals=numbers[ranking.rivals].tolist(),
             ahead=ranking.ahead.tolist(),
@@ -55,21 +61,33 @@ def stored_rankings(rankings: Sequence[Ranking], gallery: Gallery, measure: Gall
 
 
 def remaining_rankings(
-    stored: Sequence[StoredRanking], recorded: Roster, gallery: Gallery, measure: GalleryMeasure
+    stored: Sequence[StoredRanking],
+    recorded: Manifest,
+    gallery: Gallery,
+    measure: GalleryMeasure,
+    change: Change | None = None,
 ) -> list[Ranking] | None:
-    """The baseline's rankings for this gallery's queries. None if it asked them otherwise, as at another level."""
+    """The baseline's rankings for this gallery's queries, without the lost photos.
+
+    None if the baseline measured those queries under other conditions, such as another level of blur.
+    """
     by_query = {(ranking.query, ranking.terms): ranking for ranking in stored}
-    asked = [(mark(query.photo, gallery.digests), _terms(gallery, measure, query)) for query in gallery.queries]
+    queries = [
+        (photo_id(query.photo, gallery.digests), _conditions(gallery, measure, query, change))
+        for query in gallery.queries
+    ]
     old_photos = sorted(recorded.photos)
     in_range = all(photo < len(old_photos) for ranking in stored for photo in ranking.matches + ranking.rivals)
-    if not (in_range and by_query.keys() >= set(asked)):
+    if not (in_range and by_query.keys() >= set(queries)):
         return None
-    indices = {mark(entry.photo, gallery.digests): index for index, entry in enumerate(gallery.photos)}
+    indices = {photo_id(record.photo, gallery.digests): index for index, record in enumerate(gallery.photos)}
     rankings = [
         Ranking(*(np.array(part, dtype=int) for part in (one.matches, one.rivals, one.ahead)))
-        for one in map(by_query.__getitem__, asked)
+        for one in map(by_query.__getitem__, queries)
     ]
     # Without labels, each photo is a class of its own, and no query's answer is among those that were lost.
     old_labels = [recorded.photos[photo] or photo for photo in old_photos]
     index_now = np.array([indices.get(photo, -1) for photo in old_photos])
-    return without_lost(rankings, [recorded.queries[query] for query, _ in asked], old_labels, index_now)
+    return rankings_without_lost_photos(
+        rankings, [recorded.queries[query] for query, _ in queries], old_labels, index_now
+    )

@@ -3,40 +3,45 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable
+from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel
 
 from latent_probes.errors import ProbeError, listed
-from latent_probes.gate.demands import includes
+from latent_probes.gate.references import Reference
+from latent_probes.gate.selection import includes
 from latent_probes.options.settings import Settings
-from latent_probes.results.model import Job, Selection
-from latent_probes.results.records import ClaimResult, Findings, Gap, GapStatus, ProbeResult
+from latent_probes.results.outputs import InputFiles
+from latent_probes.results.results import Job, Selection
+from latent_probes.results.schema import ClaimResult, GapStatus, MissingResult, PartialResults, ProbeResult
 
 LOST = "No probe of that id is in this run. Restore its test or its data, or drop it with accept --replace."
 
 
 class Task(BaseModel):
-    """One place in the results to fill."""
+    """One row of the results that the run must produce."""
 
     kind: Literal["probe", "search", "claim", "extension"]
     id: str
     encoder: str
-    #: A claim's row, as it stands if the claim is not checked.
+    #: For a claim, the row to record if it is not checked.
     unchecked: ClaimResult | None = None
 
-    def is_done(self, found: Findings) -> bool:
+    def is_done(self, partial: PartialResults) -> bool:
         if self.kind == "probe":
-            return found.get(self.id, self.encoder) is not None
-        return bool(found.searches if self.kind == "search" else found.claims + found.extensions)
+            return partial.get(self.id, self.encoder) is not None
+        return bool(partial.searches if self.kind == "search" else partial.claims + partial.extensions)
 
-    def leave_undone(self, found: Findings, status: GapStatus, reason: str) -> None:
+    def record_missing(self, partial: PartialResults, status: GapStatus, reason: str) -> None:
         if self.unchecked is None:
             search = self.kind == "search"
-            found.gaps.append(Gap(probe=self.id, encoder=self.encoder, status=status, reason=reason, search=search))
+            partial.gaps.append(
+                MissingResult(probe=self.id, encoder=self.encoder, status=status, reason=reason, search=search)
+            )
         else:
             row = self.unchecked.model_copy(update={"reason": reason, "error": status == "error"})
-            (found.claims if self.kind == "claim" else found.extensions).append(row)
+            (partial.claims if self.kind == "claim" else partial.extensions).append(row)
 
 
 class Plan(BaseModel):
@@ -46,15 +51,16 @@ class Plan(BaseModel):
 
 
 def lost_probes(settings: Settings, known: Collection[str], selection: Selection) -> list[tuple[ProbeResult, str]]:
-    """The baseline's probes that the selection includes and that no longer exist, each with a column."""
+    """The baseline's results that are selected but whose probe no longer exists, each with the column it gates."""
     if (baseline := settings.baseline) is None:
         return []
+    references = settings.references()
     return [
         (old, column.name)
         for column in settings.columns
         for old in baseline.results
         if old.probe not in known
-        and old.encoder == settings.counterpart(column.name)
+        and references.get(column.name) == Reference(old.encoder, in_baseline=True)
         and includes(selection, old.probe, column.name, old.markers, old.test)
     ]
 
@@ -67,10 +73,15 @@ def checked_plan(
     notes: Iterable[str] = (),
     elsewhere: Callable[[str], bool] = lambda name: False,
 ) -> Plan:
-    """`known` holds every probe that could have been selected, and `elsewhere` tells of one that was not looked at."""
+    """Refuse a selection that leaves out what the settings require, or that would gate nothing.
+
+    `known` holds every probe that could have been selected. `elsewhere` tells whether an id may belong to a test that
+    pytest did not collect.
+    """
     policy, baseline = settings.policy, settings.baseline
     in_baseline = {result.probe for result in baseline.results} if baseline else set()
-    known = {*known, *(name for name in policy.probes if name not in {*known, *in_baseline} and elsewhere(name))}
+    unknown = set(policy.probes).difference(known, in_baseline)
+    known = {*known, *filter(elsewhere, unknown)}
     policy.require_known(known | in_baseline)
     cells: dict[str, list[str]] = {task.encoder: [] for task in tasks}
     for task in tasks:
@@ -85,3 +96,14 @@ def checked_plan(
         raise ProbeError("No selected probe is in the baseline, so nothing would be gated. Select one that is.")
     in_order = {column.name: sorted(cells[column.name]) for column in settings.columns if column.name in cells}
     return Plan(tasks=tasks, job=Job(cells=in_order, known=sorted(known), selection=selection), notes=list(notes))
+
+
+def input_files(settings: Settings) -> InputFiles:
+    """The files that the run reads, which none of its outputs may replace."""
+    data = [settings.photos, settings.cifar]
+    data += [Path(piece) for path in settings.pairs.values() for piece in [str(path), *str(path).split(",")]]
+    files = {path: "the run's data" for path in data if isinstance(path, Path)}
+    files |= {file: f"part of the model {column.name}" for column in settings.columns for file in column.files()}
+    if settings.baseline_file:
+        files[settings.baseline_file] = "the baseline"
+    return files

@@ -1,59 +1,65 @@
-"""The one runner: it measures the cells of a plan, and hands them to the judge."""
+"""The one runner: it measures the cells of a plan, and hands the results to the judge."""
 
 from __future__ import annotations
 
-import shlex
+from collections.abc import Collection
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cached_property
 
 from latent_probes.common.version import __version__
-from latent_probes.encoders.devices import choose_device, library_version
-from latent_probes.encoders.engine import Options
+from latent_probes.encoders.cache import library_version
+from latent_probes.encoders.devices import Options, choose_device
 from latent_probes.errors import EncoderError, IncomparableError, NotApplicableError, UnavailableError, listed
-from latent_probes.experiments import show_answer
+from latent_probes.experiments import record_analogy_answer
 from latent_probes.gate.compare import compare
 from latent_probes.gate.judge import judge, judge_cell
-from latent_probes.gate.references import own_references
-from latent_probes.measures.whole_gallery import Searcher
+from latent_probes.gate.references import Reference
+from latent_probes.measures.gallery import Searcher
 from latent_probes.options.settings import Settings
-from latent_probes.probe import FromGallery, Probe, built_in_probes, is_built_in_probe
+from latent_probes.photo_loader import PhotoLoader
+from latent_probes.probe import Probe, built_in_probes
 from latent_probes.results.merge import absorb
-from latent_probes.results.model import Local, Results, RunInfo
 from latent_probes.results.outputs import InputFiles
 from latent_probes.results.publishing import published
-from latent_probes.results.records import Findings, ProbeResult, SearchResult
-from latent_probes.runner.catalogue import check_skipped
-from latent_probes.runner.evidence import Evidence
-from latent_probes.runner.fix_command import fix_command
-from latent_probes.runner.gallery_runs import GalleryRuns
-from latent_probes.runner.input_files import input_files
-from latent_probes.runner.kept import Kept
-from latent_probes.runner.lineup import LineUp
-from latent_probes.runner.own_photos import OwnPhotos
-from latent_probes.runner.parity_runs import ParityRuns
-from latent_probes.runner.plan import Plan
-from latent_probes.runner.search import search
-from latent_probes.runner.sheet import summarise
-from latent_probes.runner.supply import Supply
-from latent_probes.runner.trial_runs import TrialRuns
+from latent_probes.results.results import Results, RunInfo, UnsavedState
+from latent_probes.results.schema import PartialResults, ProbeResult, SearchResult
+from latent_probes.runner.commands import fix_command, replay_command
+from latent_probes.runner.counterexamples import find_counterexample
+from latent_probes.runner.encoder_pool import EncoderPool
+from latent_probes.runner.eval_cache import EvalCache, TrialCache
+from latent_probes.runner.examples import ExampleBuilder
+from latent_probes.runner.gallery import GalleryRunner
+from latent_probes.runner.parity import ParityChecker
+from latent_probes.runner.plan import Plan, input_files
+from latent_probes.runner.registry import ProbeRegistry, check_skipped
+from latent_probes.runner.scan import ScanJob, is_scanned
+from latent_probes.runner.trials import TrialRunner
 from latent_probes.stimuli.sampler import SAMPLER_VERSION
-from latent_probes.stimuli.trials import Grid, grid_to_json
 
-_LIBRARIES = ("torch", "transformers", "numpy", "pillow", "scikit-learn", "hypothesis")
+_LIBRARIES = ("torch", "transformers", "numpy", "pillow", "hypothesis")
 _MAY_BE_PACKED = (
     "The vectors of {} are whole numbers, and were scored as such. If they are packed bits, these scores are wrong: "
     "return np.unpackbits(codes.view(np.uint8), axis=1) * 2.0 - 1, whose cosine follows Hamming distance."
 )
+#: Errors that leave a cell without a result, and that the judge reports.
+_NO_RESULT = (EncoderError, UnavailableError, NotApplicableError)
 
 
 class Runner:
+    """A cell is one probe on one column. Each call adds what it measures to `partial`, the results of one test."""
+
     def __init__(
-        self, settings: Settings, *, worker: int = 0, threads: int | None = None, kept: Kept | None = None
+        self, settings: Settings, *, worker: int = 0, threads: int | None = None, training: EvalCache | None = None
     ) -> None:
-        check_skipped(settings)
-        self.settings, self.store = settings, settings.cache.open()
-        options = Options(
+        """`training` holds what the earlier evaluations of a training run have loaded."""
+        self.settings, self.training = settings, training
+        self.photos = (training and training.photos) or PhotoLoader(settings)
+        if training:
+            training.photos = self.photos
+        check_skipped(settings, self.photos)
+        self.store = settings.cache.open()
+        self.options = Options(
             device=choose_device(settings.device, self.store, worker),
             dtype=settings.dtype,
             readout=settings.readout,
@@ -63,168 +69,185 @@ class Runner:
             seed=settings.seed,
             device_is_named=settings.device != "auto",
         )
-        self.lineup = LineUp(settings, options, self.store)
-        self.kept, self._supply = kept, Supply(settings.seed, kept)
-        self._galleries = GalleryRuns(settings, self.lineup)
-        self._trials = TrialRuns(settings, self.lineup, self._supply)
-        self._started = datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC")
-        self._asked: dict[str, Probe] = {}
-        self._of_references: dict[tuple[str, str], Findings] = {}
-
-    @property
-    def options(self) -> Options:
-        return self.lineup.options
+        self.pool = EncoderPool(settings, self.options, self.store)
+        self._galleries = GalleryRunner(settings, self.pool, self.photos)
+        self._trials = TrialRunner(settings, self.pool, training.trials if training else TrialCache())
+        self._parity = ParityChecker(self.pool, diagnoses=training is None)  # in training only the weights change
+        self._started = datetime.now(UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
+        self._probes: dict[str, Probe] = {}
+        self._shared_cells: dict[tuple[str, str], PartialResults] = {}
 
     @cached_property
     def inputs(self) -> InputFiles:
         return input_files(self.settings)
 
-    def _asker(self, probe: Probe) -> GalleryRuns | TrialRuns:
-        return self._galleries if isinstance(probe.trial, FromGallery) else self._trials
+    def registry(self, selection: str = "") -> ProbeRegistry:
+        return ProbeRegistry(self.settings, self.photos, selection)
+
+    def check_all_data(self, probes: Collection[Probe]) -> None:
+        """`check_data` for every probe of a plan."""
+        self.photos.labels_are_optional = any(not p.searches_gallery and p.source.takes_unlabelled for p in probes)
+        for probe in probes:
+            self.check_data(probe)
 
     def check_data(self, probe: Probe) -> None:
-        """Read the user's sample now, so that a bad file stops the run before any model is loaded."""
-        self._asked[probe.id] = probe
-        if (names := probe.measure.figure_names) is not None:
-            self.settings.policy.require_figures(probe.id, names)
-        with suppress(NotApplicableError):  # its cells will say so
-            self._asker(probe).check(probe, self._in_baseline(probe.id, self.settings.columns[0].name))
+        """Read the probe's photos now, so that a bad file stops the run before any model is loaded."""
+        self._probes[probe.id] = probe
+        if probe.measure.figure_names is not None:
+            self.settings.policy.require_figures(probe.id, probe.measure.figure_names)
+        with suppress(NotApplicableError):  # its cells will report that
+            self._runner_for(probe).check(probe, self._baseline_result(probe.id, self.settings.columns[0].name))
 
-    def photos_read(self) -> list[str]:
-        """What `check_data` has read of the user's photos."""
-        return [] if self.settings.photos is None else OwnPhotos.of(self.settings).what_was_read()
+    def searcher(self, probe: Probe, column: str) -> Searcher:
+        return self._galleries.searcher(probe, column, None)
 
-    def searcher(self, probe: Probe, name: str) -> Searcher:
-        self._galleries.check(probe, None)
-        return self._galleries.searcher(probe, name, None)
+    def measure(self, probe: Probe, column: str, partial: PartialResults) -> ProbeResult:
+        """Measure one cell, or take it from the cache if another column has needed it already."""
+        self.pool.get(column)
+        if column not in self._paired_with.values():
+            return self._measure(probe, column, partial)
+        cell = self._shared_cell(probe, column)
+        absorb(partial, cell)
+        return next(result for result in cell.results if result.encoder == column)
 
-    def measure(self, probe: Probe, name: str, found: Findings) -> ProbeResult:
-        """Score one cell into `found`. Where it is compared with another column of the run, that one's goes in too."""
-        self.lineup.get(name)
-        if name in self._references.values() or any(one.of == name for one in self.settings.compressed.values()):
-            own = self._of_reference(probe, name)
-            absorb(found, own)
-            return next(result for result in own.results if result.encoder == name)
-        return self._measure(probe, name, found)
+    def _measure(self, probe: Probe, column: str, partial: PartialResults) -> ProbeResult:
+        reference = self._reference_result(probe, column, partial)
+        self._parity.diagnose(column, partial)
+        encoder = self.pool.get(column)
+        probe.measure.check(encoder)
+        examples = ExampleBuilder(partial.pictures, self.settings.show_photos)
+        measurement = self._runner_for(probe).measure(probe, column, reference, examples)
+        measurement.add_to(partial)
+        if is_scanned(measurement.result, self.pool):
+            self._scan(probe, measurement.result, reference, partial)
+        self._parity.compare_vectors(probe.id, column, measurement.images, partial)
 
-    def _measure(self, probe: Probe, name: str, found: Findings) -> ProbeResult:
-        old, reference = self._in_baseline(probe.id, name), self._references.get(name)
-        with suppress(EncoderError, UnavailableError, NotApplicableError):  # the judge sees that it has no result
-            if reference:
-                absorb(found, self._of_reference(probe, reference))
-                old = found.get(probe.id, reference)
-                found.parity.append(self._parity.diagnosed(name, reference))
-            elif packed := self.settings.compressed.get(name):
-                old = self._of_reference(probe, packed.of).get(probe.id, packed.of)
-        baseline, against = self.settings.baseline, self.settings.counterpart(name)
-        if baseline and against and not self.kept:  # in training, only the weights change
-            found.parity.append(self._parity.diagnosed(name, against, baseline.encoders[against]))
-        result = self._score(probe, name, old, found)
-        if reference and (agreement := self._parity.agreement(name, reference, probe.id)):
-            found.agreements.append(agreement)
+        result = measurement.result
+        result.fitted_queries = len(measurement.query_ids & encoder.fitted_on)
+        result.fix = fix_command(probe, result, self.pool) if result.verdict == "fail" else None
+        if probe.showcase and self._shows_study_example(column):
+            record_analogy_answer(encoder, column, probe.showcase, partial)
         return result
 
-    @cached_property
-    def _parity(self) -> ParityRuns:
-        return ParityRuns(self.lineup)
+    def _scan(self, probe: Probe, result: ProbeResult, reference: ProbeResult | None, partial: PartialResults) -> None:
+        job = ScanJob.of(probe, result, self._galleries.searcher(probe, result.encoder, reference), self.pool)
+        if self.training:  # the monitor runs it, for the first and the last step only
+            self.training.scan = job
+        else:
+            absorb(partial, job.run())
 
-    def _score(self, probe: Probe, name: str, old: ProbeResult | None, found: Findings) -> ProbeResult:
-        probe.measure.check(self.lineup.get(name))
-        evidence = Evidence(found.pictures, self.settings.show_photos)
-        sheet = self._asker(probe).ask(probe, name, old, evidence, found)
-        result = summarise(probe, name, sheet, found)
-        result.fitted_queries = len(sheet.asked_photos & self.lineup.get(name).fitted_on)
-        result.fix = fix_command(probe, result, self.lineup)
-        result.built_in = is_built_in_probe(probe)
-        if name not in self.settings.compressed:
-            result.required = self.settings.policy.required_rate(probe.id, result.bar)
-        if sheet.images and name == self.settings.policy.against:
-            self._parity.keep(name, probe.id, sheet.images)
-        if probe.showcase and self._is_shown_off(name):
-            show_answer(self.lineup.get(name), name, probe.showcase, found)
-        found.results.append(result)
-        return result
-
-    def _is_shown_off(self, name: str) -> bool:
-        """A gate's page opens on its changes instead. The stand-in's answer comes from its claim."""
-        info, settings = self.lineup.info(name), self.settings
-        gated = settings.baseline or settings.policy.against or info.sweep or self.kept
-        return not (gated or info.rests_on or info.stand_in)
-
-    def _in_baseline(self, probe: str, name: str) -> ProbeResult | None:
-        baseline, against = self.settings.baseline, self.settings.counterpart(name)
-        return baseline.get(probe, against) if baseline and against else None
+    def _runner_for(self, probe: Probe) -> GalleryRunner | TrialRunner:
+        return self._galleries if probe.searches_gallery else self._trials
 
     @cached_property
-    def _references(self) -> dict[str, str]:
-        """Known once the columns of blocks have been added."""
-        infos = {name: self.lineup.info(name) for name in self.lineup.columns}
-        return {} if self.settings.baseline else own_references(infos, self.settings.policy.against)
+    def _references(self) -> dict[str, Reference]:
+        """Read late, since the columns of blocks are added after the runner is made."""
+        return self.settings.references()
 
-    def _of_reference(self, probe: Probe, name: str) -> Findings:
-        """In another worker or another order, a column that is compared with it may ask before its own turn."""
-        if (probe.id, name) not in self._of_references:
-            self.lineup.get(name)
-            self._measure(probe, name, found := Findings())
-            self._of_references[probe.id, name] = found
-        return self._of_references[probe.id, name]
+    @cached_property
+    def _paired_with(self) -> dict[str, str]:
+        """For each column that must run the same trials as another column of this run, that other."""
+        gated = {column: reference.name for column, reference in self._references.items() if not reference.in_baseline}
+        return gated | {column: compressed.of for column, compressed in self.settings.compressed.items()}
 
-    def search(self, probe: Probe, name: str, found: Findings) -> SearchResult:
+    def _baseline_result(self, probe_id: str, column: str) -> ProbeResult | None:
+        baseline, reference = self.settings.baseline, self._references.get(column)
+        return baseline.get(probe_id, reference.name) if baseline and reference else None
+
+    def _reference_result(self, probe: Probe, column: str, partial: PartialResults) -> ProbeResult | None:
+        """The result that the cell will be compared with. One that the judge needs is added to `partial`."""
+        if column not in self._paired_with:
+            return self._baseline_result(probe.id, column)
+        other = self._paired_with[column]
+        try:
+            cell = self._shared_cell(probe, other)
+        except _NO_RESULT:
+            return None
+        if column in self._references:
+            absorb(partial, cell)
+        return cell.get(probe.id, other)
+
+    def _shared_cell(self, probe: Probe, column: str) -> PartialResults:
+        """Measure a reference once and cache it: another column may need it before its own turn."""
+        if (probe.id, column) not in self._shared_cells:
+            self.pool.get(column)
+            cell = PartialResults()
+            self._measure(probe, column, cell)
+            self._shared_cells[probe.id, column] = cell
+        return self._shared_cells[probe.id, column]
+
+    def _shows_study_example(self, column: str) -> bool:
+        """A gate's page opens on its changes instead, and the stand-in's answer comes from its claim."""
+        info, settings = self.pool.info(column), self.settings
+        is_gate = settings.baseline or settings.policy.against or info.sweep or self.training
+        return not (is_gate or info.parent or info.stand_in)
+
+    def is_gated(self, probe_id: str, column: str) -> bool:
+        """Whether the gate, rather than the verdict, decides the outcome of this cell's test."""
+        compared = {name for pair in self._paired_with.items() if pair[0] in self._references for name in pair}
+        is_required = probe_id in self.settings.policy.required
+        return column in compared or is_required or self._baseline_result(probe_id, column) is not None
+
+    def search(self, probe: Probe, column: str, partial: PartialResults) -> SearchResult:
+        """Look for the simplest trial that the column fails."""
         settings = self.settings
-        end = search(probe, self.lineup.get(name), budget=settings.search, seed=settings.seed)
-        result = SearchResult(probe=probe.id, encoder=name, images=end.images, exhausted=end.exhausted)
-        if end.failure:
-            grid, scored = end.failure
-            result.counterexample = Evidence(found.pictures, settings.show_photos).example(grid, scored)
-            result.counterexample.replay = self._replay_command(probe, name, grid)
-        found.searches.append(result)
+        outcome = find_counterexample(probe, self.pool.get(column), budget=settings.search, seed=settings.seed)
+        result = SearchResult(probe=probe.id, encoder=column, images=outcome.images, exhausted=outcome.exhausted)
+        if outcome.failure:
+            grid, scored = outcome.failure
+            result.counterexample = ExampleBuilder(partial.pictures, settings.show_photos).from_trial(grid, scored)
+            result.counterexample.replay = replay_command(probe, column, grid, self.pool)
+        partial.searches.append(result)
         return result
 
-    def is_searched(self, name: str) -> bool:
-        """A search of a block or of compressed vectors would take forward passes of its own, so they have none."""
-        return self.settings.search > 0 and not self.settings.rests_on(name)
+    def is_searched(self, column: str) -> bool:
+        """Blocks and compressed columns get no counterexample search, which would cost forward passes of its own."""
+        return self.settings.search > 0 and not self.settings.parent(column)
 
-    def needs_search(self, probe: Probe, name: str, found: Findings) -> bool:
-        """Whether to search after measuring into `found`. A gate searches only where the probe got worse."""
-        if probe.search is None or not self.is_searched(name):
+    def needs_search(self, probe: Probe, column: str, partial: PartialResults) -> bool:
+        """Whether to look for a counterexample after measuring. A gate looks only where the probe got worse."""
+        if probe.search is None or not self.is_searched(column):
             return False
         if not self.settings.is_gated:
             return True
-        reference = self._references.get(name)
-        old = found.get(probe.id, reference) if reference else self._in_baseline(probe.id, name)
-        new = found.get(probe.id, name)
+        old, new = self._reference_result(probe, column, PartialResults()), partial.get(probe.id, column)
         with suppress(IncomparableError):
             return bool(old and new and compare(old, new, self.settings.policy).fails)
         return False
 
-    def is_gated(self, probe: str, name: str) -> bool:
-        """Whether the gate decides the outcome of this cell's test, in place of the verdict."""
-        in_comparison = name in self._references or name in self._references.values()
-        return in_comparison or probe in self.settings.policy.required or bool(self._in_baseline(probe, name))
+    def judged(self, plan: Plan, partial: PartialResults, complete: bool = True) -> Results:
+        return judge(self._results(plan, partial, complete), self.settings.baseline, self.settings.policy)
 
-    def _replay_command(self, probe: Probe, name: str, grid: Grid) -> str | None:
-        settings, method, text = self.settings, probe.measure.replay_name, grid_to_json(grid)
-        if method is None or text is None or name in self.lineup.in_memory:
-            return None
-        words = ["latent-probes", "replay", method, text, f"--probe-model={self.lineup.columns[name].spec}"]
-        if settings.readout:
-            words.append(f"--probe-readout={settings.readout}")
-        if settings.dtype != "float32":
-            words.append(f"--probe-dtype={settings.dtype}")
-        if settings.seed:
-            words.append(f"--probe-seed={settings.seed}")
-        if settings.trust_remote_code:
-            words.append("--probe-trust-remote-code")
-        return shlex.join(words)
+    def judged_cell(self, plan: Plan, partial: PartialResults, probe_id: str, column: str) -> Results:
+        """The judge's ruling on one cell, so that its test can fail while the run goes on."""
+        results = self._results(plan, partial.model_copy(update={"encoders": {}}), complete=True)
+        results.results = [row for row in results.results if row.encoder in (column, self._paired_with.get(column))]
+        return judge_cell(results, self.settings.baseline, self.settings.policy, probe_id, column)
 
-    def _results(self, plan: Plan, found: Findings, complete: bool) -> Results:
+    def _results(self, plan: Plan, partial: PartialResults, complete: bool) -> Results:
+        for gap in partial.gaps:
+            if probe := self._probes.get(gap.probe) or built_in_probes().get(gap.probe):
+                gap.question, gap.topic = probe.question, probe.heading
+        gated = [column for column in plan.job.cells if column in self._references]
+        shown = {*plan.job.cells, *map(self._paired_with.get, gated)}
+        encoders = {
+            name: partial.encoders.get(name) or self.pool.info(name) for name in self.pool.columns if name in shown
+        }
+        run = self._run_info(plan)
+        if packed := [name for name, info in encoders.items() if info.may_be_packed]:
+            run.notes = [*run.notes, _MAY_BE_PACKED.format(listed(packed))]
+        results = Results.model_validate(dict(partial) | {"encoders": encoders, "complete": complete, "run": run})
+        results.local = UnsavedState(self.inputs)
+        return published(results, [column.spec for column in self.settings.columns])
+
+    def _run_info(self, plan: Plan) -> RunInfo:
         settings = self.settings
         planned = [probe for probes in plan.job.cells.values() for probe in probes]
         versions = {name: version for name in _LIBRARIES if (version := library_version(name))}
-        placed = list(self.lineup.placed.values()) or [self.options]
-        run = RunInfo(
+        devices = [options.device for options in self.pool.in_memory_options.values()] or [self.options.device]
+        return RunInfo(
             versions={"latent-probes": __version__} | versions,
-            device=", ".join(dict.fromkeys(options.device.partition(":")[0] for options in placed)),
+            device=", ".join(dict.fromkeys(device.partition(":")[0] for device in devices)),
             dtype=settings.dtype,
             seed=settings.seed,
             trials=settings.trials,
@@ -233,33 +256,16 @@ class Runner:
             search=settings.search,
             sampler=SAMPLER_VERSION,
             started=self._started,
+            commit=settings.revision.commit,
+            branch=settings.revision.branch,
             probe_tests=len(planned),
             deselected=sorted(set(plan.job.known).difference(planned)),
             jobs=[plan.job],
             saves_baseline=settings.save_baseline is not None,
             notes=plan.notes,
         )
-        for gap in found.gaps:
-            probe = self._asked.get(gap.probe) or built_in_probes().get(gap.probe)
-            gap.question = probe.question if probe else ""
-        shown = {*plan.job.cells, *map(self._references.get, plan.job.cells)}
-        encoders = {n: found.encoders.get(n) or self.lineup.info(n) for n in self.lineup.columns if n in shown}
-        if packed := [name for name, info in encoders.items() if info.may_be_packed]:
-            run.notes = [*run.notes, _MAY_BE_PACKED.format(listed(packed))]
-        results = Results.model_validate(dict(found) | {"encoders": encoders, "complete": complete, "run": run})
-        results.local = Local(self.inputs)
-        return published(results, [column.spec for column in settings.columns])
-
-    def judged_cell(self, plan: Plan, found: Findings, probe: str, name: str) -> Results:
-        """What the judge will say of one cell, so that its own test can fail."""
-        results = self._results(plan, found.model_copy(update={"encoders": {}}), complete=True)
-        results.results = [row for row in results.results if row.encoder in (name, self._references.get(name))]
-        return judge_cell(results, self.settings.baseline, self.settings.policy, probe, name)
-
-    def judged(self, plan: Plan, found: Findings, complete: bool = True) -> Results:
-        return judge(self._results(plan, found, complete), self.settings.baseline, self.settings.policy)
 
     def close(self) -> None:
-        self._supply.close()
-        self.lineup.release()
+        self._trials.close()
+        self.pool.release()
         self.store.close()

@@ -1,16 +1,16 @@
-"""How many trials a cell gets, and the interval that goes with that rule."""
+"""How many trials a cell gets, and the confidence interval that is valid under that rule."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
 from latent_probes.common.limits import GATE_TRIALS
-from latent_probes.numerics import betting, stats
+from latent_probes.numerics import intervals
 from latent_probes.options.settings import Settings
-from latent_probes.probe import FromFiles, Probe
-from latent_probes.results.records import ProbeResult
+from latent_probes.probe import Probe
+from latent_probes.results.schema import ProbeResult
 
 #: Trials are added this many at a time, so that where a cell stops does not depend on the batch size.
 STEP = 4
@@ -18,47 +18,58 @@ STEP = 4
 
 @dataclass(frozen=True)
 class Stopping:
-    """At least `least` trials, then more, up to `most`, while the interval holds any of `bars`."""
+    """Run `least` trials, and then more, up to `most`, while the score's interval contains any of `bars`."""
 
     least: int
     most: int
+    #: Whether the number of trials may depend on their scores, which calls for an anytime-valid interval.
     sequential: bool = False
     bars: tuple[float, ...] = ()
 
     def rounds(self) -> Iterator[range]:
-        """The indices to draw before each look."""
+        """The indices of the trials to run before each check of `settled`."""
         yield range(self.least)
         for start in range(self.least, self.most, STEP):
             yield range(start, min(start + STEP, self.most))
 
     def settled(self, rates: Sequence[float]) -> bool:
-        return all(betting.excludes(rates, bar) for bar in self.bars)
+        return all(intervals.sequential_excludes(rates, bar) for bar in self.bars)
 
     def interval(self, rates: Sequence[float], independent: int | None = None) -> tuple[float, float]:
+        """`independent` is the effective number of trials, if some of them share photos."""
         if self.sequential and independent is None:
-            return betting.interval(rates)
-        return stats.wilson(fmean(rates), independent or len(rates))
+            return intervals.sequential_interval(rates)
+        return intervals.wilson(fmean(rates), independent or len(rates))
 
     def trials_to_settle(self, rates: Sequence[float], bar: float) -> int | None:
         if self.sequential:
-            return betting.trials_to_settle(rates, bar)
-        return stats.trials_to_settle(fmean(rates), len(rates), bar)
+            return intervals.sequential_trials_to_settle(rates, bar)
+        return intervals.trials_to_settle(fmean(rates), len(rates), bar)
 
 
-def stopping_for(probe: Probe, settings: Settings, old: ProbeResult | None) -> Stopping:
-    """`old` is the result that this one will be compared with. Unless a number was given, its trials are run."""
-    if isinstance(probe.trial, Iterable) and not callable(probe.trial):
-        return Stopping(count := len(list(probe.trial)), count)
-    from_files = isinstance(probe.trial, FromFiles)
-    count = settings.photo_trials if from_files else settings.trials
-    required = [] if (rate := settings.policy.required_rate(probe.id, probe.measure.bar)) is None else [rate]
-    if old is not None and ("photo_trials" if from_files else "trials") not in settings.counted:
-        held = max(old.asked or 0, *(trial.index + 1 for trial in old.trials))
-        if settings.save_baseline and not from_files:
-            return Stopping(count := max(held, GATE_TRIALS), count)
-        if old.sequential and not from_files:
-            return Stopping(held, max(held, settings.max_trials) if required else held, True, tuple(required))
-        return Stopping(held, held)
-    if settings.auto and not from_files:
-        return Stopping(count, settings.max_trials, True, (probe.measure.bar, *required))
+def _exactly(count: int) -> Stopping:
     return Stopping(count, count)
+
+
+def stopping_for(probe: Probe, settings: Settings, reference: ProbeResult | None) -> Stopping:
+    """A cell runs the same trials as its `reference`, unless the user gave a number."""
+    option = probe.source.count_option
+    if option is None:
+        return _exactly(probe.source.size or 0)
+    follows_reference = reference is not None and option not in settings.counted
+    count = getattr(settings, option)
+    if reference and follows_reference:
+        count = max(reference.asked or 0, *(trial.index + 1 for trial in reference.trials))
+    if probe.source.on_photos:
+        return _exactly(count)
+
+    required_rate = settings.policy.required_rate(probe.id, probe.measure.bar)
+    required = () if required_rate is None else (required_rate,)
+    if reference and follows_reference:
+        if settings.save_baseline:
+            return _exactly(max(count, GATE_TRIALS))
+        if reference.sequential:
+            return Stopping(count, max(count, settings.max_trials) if required else count, True, required)
+    elif settings.auto:
+        return Stopping(count, settings.max_trials, True, (probe.measure.bar, *required))
+    return _exactly(count)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from latent_probes.data import cifar
 from latent_probes.encoders.hub import FileNames, Hub, MissingFileError, Repository
 from latent_probes.errors import ProbeError, UnavailableError
 from latent_probes.experiments import Photos
-from latent_probes.stimuli import cifar
 
 
 def _choose(names: FileNames) -> list[str]:
@@ -17,7 +17,7 @@ def _choose(names: FileNames) -> list[str]:
 
 
 class StudyPhotos:
-    """Call it for the photos. A failure to get them is remembered too."""
+    """Returns the photos when called. A failure to get them is remembered, and raised again on each call."""
 
     def __init__(self, copy: Path | None, hub: Hub) -> None:
         self._copy, self._hub = copy, hub

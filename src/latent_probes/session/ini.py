@@ -1,7 +1,8 @@
-"""The `probe_*` keys of pytest's configuration file. Every pytest run imports this."""
+"""Reading pytest's settings, such as the `probe_*` keys of its configuration file. Every pytest run imports this."""
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from latent_probes.errors import ProbeError, did_you_mean
 from latent_probes.options.declarations import OPTIONS
 from latent_probes.session.pytest_internals import unknown_ini_keys
 
-KEYS = [f"probe_{name}" for name in OPTIONS]
+INI_KEYS = [f"probe_{name}" for name in OPTIONS]
 
 
 def _toml_table(file: Path) -> dict[str, Any]:
@@ -22,7 +23,7 @@ def _toml_table(file: Path) -> dict[str, Any]:
 
 
 def ini_value(config: pytest.Config, key: str) -> Any:
-    """pytest is told that each key is text. In its own TOML table it refuses any other type, so that is read here."""
+    """A key's value. The keys are declared as text, so pytest rejects a TOML number or boolean; those are read here."""
     try:
         return config.getini(key)
     except (TypeError, pytest.UsageError):
@@ -36,6 +37,12 @@ def any_is_set(config: pytest.Config, keys: list[str]) -> bool:
     return any(ini_value(config, key) not in (None, "", []) for key in keys)
 
 
+def junit_file(config: pytest.Config) -> Path | None:
+    """The file that --junitxml names, expanded as pytest expands it."""
+    text = config.getoption("xmlpath", None)
+    return Path(os.path.expandvars(text)).expanduser() if text else None
+
+
 def _is_declared(config: pytest.Config, key: str) -> bool:
     try:
         config.getini(key)
@@ -45,19 +52,21 @@ def _is_declared(config: pytest.Config, key: str) -> bool:
 
 
 def require_known_keys(config: pytest.Config) -> None:
-    """pytest only warns of a key that nobody knows, and a misspelt probe_baseline would turn the gate off."""
+    """Refuse a misspelt or unread `probe_*` key. pytest only warns, and a lost probe_baseline turns the gate off."""
     from difflib import get_close_matches
 
     overridden = {text.partition("=")[0] for text in config.getoption("override_ini") or []}
-    for key in sorted({*unknown_ini_keys(config), *overridden}.difference(KEYS)):
-        plain = key.lower().replace("-", "_").lstrip("_")
-        looks_ours = plain.startswith("probe_") or get_close_matches(plain, KEYS, cutoff=0.85)
+    for key in sorted({*unknown_ini_keys(config), *overridden}.difference(INI_KEYS)):
+        normalized = key.lower().replace("-", "_").lstrip("_")
+        looks_ours = normalized.startswith("probe_") or get_close_matches(normalized, INI_KEYS, cutoff=0.85)
         if looks_ours and not _is_declared(config, key):
             raise ProbeError(
-                f"The settings have the unknown key {key!r}.{did_you_mean(plain, KEYS)} See pytest --help."
+                f"The settings have the unknown key {key!r}.{did_you_mean(normalized, INI_KEYS)} See pytest --help."
             )
-    for name in ("pytest.toml", ".pytest.toml", "pyproject.toml") if pytest.version_tuple < (9,) else ():
-        if (file := config.rootpath / name).is_file() and _toml_table(file).keys() & KEYS:
+    if pytest.version_tuple >= (9,):
+        return
+    for name in ("pytest.toml", ".pytest.toml", "pyproject.toml"):
+        if (file := config.rootpath / name).is_file() and _toml_table(file).keys() & INI_KEYS:
             raise ProbeError(
                 f"pytest {pytest.__version__} does not read the probe_ keys where {name} has them. "
                 "Upgrade to pytest 9, or move them under [tool.pytest.ini_options] in pyproject.toml."

@@ -1,47 +1,59 @@
-"""From what a test found, and what the judge says of it, to its pytest outcome.
+"""Running a probe's or a claim's test, and deciding its pytest outcome.
 
-The matrix shows what a model can do. The outcome shows whether anything was a surprise.
+A verdict below pass is an xfail. A test fails only on an error, a regression, a required probe that does not pass, or
+a claim whose status is not the expected one.
 """
 
 from __future__ import annotations
 
+import inspect
+from collections import Counter
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
-from typing import Literal
+from typing import Any, Literal
 
 import pytest
 
+from latent_probes.encoders.pixels import StandIn
+from latent_probes.encoders.spec import LINE_UP
 from latent_probes.errors import DataError, EncoderError, NotApplicableError, ProbeError, UnavailableError, VerdictError
+from latent_probes.experiments import Study
 from latent_probes.gate.judge import cell_reasons
-from latent_probes.results.phrases import verdict_line
-from latent_probes.results.records import FailedTest, Findings, ProbeResult
+from latent_probes.options.settings import Settings
+from latent_probes.probe import Claim, built_in_claims
+from latent_probes.results.formatting import verdict_line
+from latent_probes.results.schema import ClaimStatus, FailedTest, PartialResults, ProbeResult, SeedStability
 from latent_probes.runner.plan import Task
-from latent_probes.session.claims import check_claim
-from latent_probes.session.names import PAYLOAD
-from latent_probes.session.public_reports import PLAIN_FAILURE, plain_failure
-from latent_probes.session.pytest_internals import skipped
+from latent_probes.session import PAYLOAD
+from latent_probes.session.pytest_internals import argument_names, skip_exception
+from latent_probes.session.reporting import PUBLIC_FAILURE, public_failure
 from latent_probes.session.state import PROBE_TEST, Message, ProbeSession, ProbeTest
 
-_PRIVATE = "Your images could not be used. The terminal names the file."
+#: The stand-in's claims are judged over k-means seeds 0 to 9, whatever the run's own seed.
+SEEDS = 10
+#: Stored in place of a `DataError`'s message, which may name the user's files.
+_PUBLIC_DATA_ERROR = "Your images could not be used. The terminal names the file."
 _USE_ASSERT_PASSES = (
     "A false assertion fails the run. To record a verdict short of pass as an xfail, replace "
     '`assert probe.measure(encoder).verdict == "pass"` with `probe.assert_passes(encoder)`.'
 )
 
 
-class _ShortOfPass(pytest.xfail.Exception):  # type: ignore[name-defined, misc]
-    """The xfail of a probe that the model does not pass. A gate replaces it with its own ruling."""
+class _BelowPass(pytest.xfail.Exception):  # type: ignore[name-defined, misc]
+    """The xfail of a probe that the model does not pass. In a gate, the comparison decides the outcome instead."""
 
 
-class Outcomes:
+class OutcomeHooks:
+    """The hooks around each test. They attach what it recorded to its report, as a `Message` for the `Reporter`."""
+
     def __init__(self, session: ProbeSession) -> None:
         self.session = session
         self._schedule_sent = False
-        self._told: set[str] = set()
+        self._open_errors_shown: set[str] = set()
 
     @contextmanager
-    def _explained(self, test: ProbeTest | None) -> Iterator[None]:
-        """Turn our own errors into a skip or a failure with no traceback."""
+    def _errors_as_outcomes(self, test: ProbeTest | None) -> Iterator[None]:
+        """Turn a `ProbeError` into a skip, or a failure with no traceback, and note why the result is missing."""
         __tracebackhide__ = True
         try:
             yield
@@ -50,17 +62,17 @@ class Outcomes:
             if test is None:
                 raise
             error = caught
-        reason, lineup = str(error), self.session.run.lineup
+        reason, pool = str(error), self.session.runner.pool
         if isinstance(error, NotApplicableError | UnavailableError):
-            test.gap = ("not-run" if isinstance(error, UnavailableError) else "not-applicable", reason)
-            raise skipped(reason)
-        test.gap = ("error", _PRIVATE if isinstance(error, DataError) else reason)
+            test.missing = ("not-run" if isinstance(error, UnavailableError) else "not-applicable", reason)
+            raise skip_exception(reason)
+        test.missing = ("error", _PUBLIC_DATA_ERROR if isinstance(error, DataError) else reason)
         if isinstance(error, EncoderError) and test.encoder:
-            lineup.blame(test.encoder, error)
-            if lineup.failed_to_open(test.encoder) and test.encoder in self._told:
+            pool.mark_broken(test.encoder, error)
+            if pool.failed_to_open(test.encoder) and test.encoder in self._open_errors_shown:
                 reason = f"{test.encoder} could not be opened; its first test says why"
-                raise skipped(reason)
-            self._told.add(test.encoder)
+                raise skip_exception(reason)
+            self._open_errors_shown.add(test.encoder)
         raise pytest.fail.Exception(reason, pytrace=False) from None
 
     @pytest.hookimpl(wrapper=True)
@@ -68,8 +80,8 @@ class Outcomes:
         __tracebackhide__ = True
         test = item.stash.get(PROBE_TEST, None)
         if test and test.failure is None:
-            test.found, test.gap = Findings(), None
-        with self._explained(test):
+            test.recorded, test.missing = PartialResults(), None
+        with self._errors_as_outcomes(test):
             yield
 
     @pytest.hookimpl(tryfirst=True)
@@ -78,7 +90,7 @@ class Outcomes:
         test = pyfuncitem.stash.get(PROBE_TEST, None)
         if test is None or test.claim is None:
             return None
-        check_claim(pyfuncitem, test, self.session.run.settings)
+        _check_claim(pyfuncitem, test, self.session.runner.settings)
         return True
 
     @pytest.hookimpl(wrapper=True)
@@ -86,28 +98,33 @@ class Outcomes:
         __tracebackhide__ = True
         test = item.stash.get(PROBE_TEST, None)
         if test is None or test.task is None:
-            with self._explained(test):
+            with self._errors_as_outcomes(test):
                 return (yield)
         if test.failure is not None:
             pytest.fail(test.failure, pytrace=False)
-        with self._explained(test):
+        with self._errors_as_outcomes(test):
             try:
                 yield
             except VerdictError:
-                pass  # the verdict is in the result, from which the outcome follows
+                pass  # the outcome follows from the recorded result, below
             except AssertionError as error:
-                informs = test.encoder in self.session.run.settings.compressed and test.found.results
-                if not (informs or (test.built_in and test.task.kind == "search" and test.found.searches)):
-                    if test.probe and _short_of_pass(test):
+                if not self._is_assertion_excused(test, test.task):
+                    if test.probe and _result_below_pass(test):
                         error.add_note(_USE_ASSERT_PASSES)
                     raise
-            if not test.task.is_done(test.found):
+            if not test.task.is_done(test.recorded):
                 wanted = "search()" if test.task.kind == "search" else "measure(), transfer(), invariance() or score()"
                 raise ProbeError(f"{item.name} measured nothing. Call the probe fixture's {wanted}.")
-        if result := _short_of_pass(test):
-            raise _ShortOfPass(verdict_line(result))
-        if test.task.kind == "search" and any(search.counterexample for search in test.found.searches):
+        if result := _result_below_pass(test):
+            raise _BelowPass(verdict_line(result))
+        if test.task.kind == "search" and any(search.counterexample for search in test.recorded.searches):
             pytest.xfail("the search found a counterexample")
+
+    def _is_assertion_excused(self, test: ProbeTest, task: Task) -> bool:
+        """A compressed column never fails a run, and a built-in counterexample search ends as an xfail."""
+        if test.encoder in self.session.runner.settings.compressed and test.recorded.results:
+            return True
+        return test.built_in and task.kind == "search" and bool(test.recorded.searches)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
@@ -118,91 +135,163 @@ class Outcomes:
         if test is None or (call.when == "teardown" and not report.failed):
             return report
         if report.failed and call.excinfo:
-            names_files = test.gap == ("error", _PRIVATE)
-            setattr(report, PLAIN_FAILURE, _PRIVATE if names_files else plain_failure(item, call.excinfo))
+            names_files = test.missing == ("error", _PUBLIC_DATA_ERROR)
+            setattr(report, PUBLIC_FAILURE, _PUBLIC_DATA_ERROR if names_files else public_failure(item, call.excinfo))
         message = Message(schedule=None if self._schedule_sent else self.session.schedule)
         self._schedule_sent = True
         if call.when == "call" or not report.passed:
             if test.task and call.when == "teardown":
-                test.found.failed_tests.append(_failed(item, test))
+                test.recorded.failed_tests.append(_failed_test(item, test))
             elif test.task:
-                self._close(item, test, test.task, report, call)
-            run = self.session.run
-            test.found.encoders = run.lineup.news()
-            message.found, message.notes = test.found, [run.store.trouble] if run.store.trouble else []
+                self._settle_outcome(item, test, test.task, report, call)
+            runner = self.session.runner
+            test.recorded.encoders = runner.pool.take_updates()
+            message.recorded = test.recorded
+            if runner.store.trouble:
+                message.notes = [runner.store.trouble]
         setattr(report, PAYLOAD, message.model_dump_json())
         return report
 
-    def _close(
+    def _settle_outcome(
         self, item: pytest.Item, test: ProbeTest, task: Task, report: pytest.TestReport, call: pytest.CallInfo[None]
     ) -> None:
-        """However the test ended, a task that it left undone is recorded, and the judge has the last word."""
+        """Record a task that the test left undone, and overrule pytest's outcome where the judge disagrees with it."""
         if test.failure is not None:
             _fail(report, test.failure)
             return
-        found, stopped = test.found, call.excinfo
-        excused = stopped is None or stopped.errisinstance((pytest.skip.Exception, pytest.xfail.Exception))
-        if test.gap is None and not task.is_done(found):
-            test.gap = ("not-run", "Its test was skipped.")
-            if stopped and not excused:
-                test.gap = ("error", f"Its test raised {stopped.typename}.")
-        if test.gap:
-            task.leave_undone(found, *test.gap)
-        elif report.failed and not any(claim.surprise for claim in found.claims + found.extensions):
-            found.failed_tests.append(_failed(item, test))
-        shown, reasons = found, []
+        recorded, raised = test.recorded, call.excinfo
+        surprised = any(claim.surprise for claim in recorded.claims + recorded.extensions)
+        excused = raised is None or raised.errisinstance((pytest.skip.Exception, pytest.xfail.Exception))
+        if test.missing is None and not task.is_done(recorded):
+            test.missing = ("not-run", "Its test was skipped.")
+            if raised and not excused:
+                test.missing = ("error", f"Its test raised {raised.typename}.")
+        if test.missing:
+            task.record_missing(recorded, *test.missing)
+        elif report.failed and not surprised:
+            recorded.failed_tests.append(_failed_test(item, test))
+        judged, reasons = recorded, []
         if task.kind == "probe" and self.session.schedule:
-            shown = self.session.run.judged_cell(self.session.schedule.plan, found, task.id, task.encoder)
-            reasons = cell_reasons(shown)
-        item.user_properties += _properties(shown, task)
-        in_error = test.gap is not None and test.gap[0] == "error"
-        if stopped and not excused and (in_error or any(c.surprise for c in found.claims + found.extensions)):
-            reasons = reasons or [stopped.exconly(tryshort=True)]  # in case an xfail marker has excused it
+            judged = self.session.runner.judged_cell(self.session.schedule.plan, recorded, task.id, task.encoder)
+            reasons = cell_reasons(judged)
+        item.user_properties += _junit_properties(judged, task)
+        in_error = test.missing is not None and test.missing[0] == "error"
+        if raised and not excused and (in_error or surprised):
+            reasons = reasons or [raised.exconly(tryshort=True)]  # in case an xfail marker has excused it
         if reasons and not (in_error and excused):
             _fail(report, "\n".join(reasons))
-        elif stopped and stopped.errisinstance(_ShortOfPass) and self.session.run.is_gated(task.id, task.encoder):
+        elif raised and raised.errisinstance(_BelowPass) and self.session.runner.is_gated(task.id, task.encoder):
             _set_outcome(report, "passed", None)
         if report.failed:
-            test.failure = "\n".join(reasons) or getattr(report, PLAIN_FAILURE, report.longreprtext)
+            test.failure = "\n".join(reasons) or getattr(report, PUBLIC_FAILURE, report.longreprtext)
 
 
-def _short_of_pass(test: ProbeTest) -> ProbeResult | None:
+def _result_below_pass(test: ProbeTest) -> ProbeResult | None:
     """The test's result, if it has one whose verdict is not pass."""
-    result = test.found.get(test.task.id, test.encoder) if test.task else None
+    result = test.recorded.get(test.task.id, test.encoder) if test.task else None
     return result if result and result.verdict != "pass" else None
 
 
-def _failed(item: pytest.Item, test: ProbeTest) -> FailedTest:
-    """Without the test's parameters or its message, which may hold the user's file names."""
+def _failed_test(item: pytest.Item, test: ProbeTest) -> FailedTest:
+    """The stored record of a failed test. It leaves out the parameters and message, which may hold file names."""
     return FailedTest(test=f"{item.nodeid.partition('[')[0]}[{test.encoder}]", encoder=test.encoder)
 
 
-def _fail(report: pytest.TestReport, why: str) -> None:
+def _fail(report: pytest.TestReport, reason: str) -> None:
     if not report.failed:
-        _set_outcome(report, "failed", why)
+        _set_outcome(report, "failed", reason)
 
 
-def _set_outcome(report: pytest.TestReport, outcome: Literal["passed", "failed"], why: str | None) -> None:
-    report.outcome, report.longrepr = outcome, why
-    vars(report).pop("wasxfail", None)
+def _set_outcome(report: pytest.TestReport, outcome: Literal["passed", "failed"], reason: str | None) -> None:
+    report.outcome, report.longrepr = outcome, reason
+    if hasattr(report, "wasxfail"):
+        del report.wasxfail
 
 
-def _properties(found: Findings, task: Task) -> list[tuple[str, object]]:
-    """For pytest's JUnit XML."""
+def _junit_properties(recorded: PartialResults, task: Task) -> list[tuple[str, object]]:
+    """The test's figures, as properties of its JUnit XML element."""
     values: dict[str, object] = {}
-    if result := found.get(task.id, task.encoder):
+    if result := recorded.get(task.id, task.encoder):
         values |= result.model_dump(include={"probe", "encoder", "verdict", "score", "margin"})
         values |= {
             "interval_low": result.interval[0],
             "interval_high": result.interval[1],
             "trials": len(result.trials),
         }
-    for claim in found.claims + found.extensions:
+    for claim in recorded.claims + recorded.extensions:
         values |= claim.model_dump(include={"claim", "encoder", "status"}) | (claim.measured or {})
-    for comparison in found.comparison:
+    for comparison in recorded.comparison:
         values["change"] = comparison.change
         if comparison.reason:
             values["reason"] = comparison.reason
     if values.get("encoder") == "var":
         values["stand_in"] = True
     return list(values.items())
+
+
+def _seed_summary(measured: list[dict[str, Any]], held: int) -> SeedStability:
+    """How a claim's measurements varied over the stand-in's seeds. It held on `held` of them."""
+    numeric = [key for key, value in measured[0].items() if not isinstance(value, str)]
+    numbers = {key: [m[key] for m in measured if key in m] for key in numeric}
+    return SeedStability(
+        count=len(measured),
+        held=held,
+        ranges={key: (min(values), max(values)) for key, values in numbers.items()},
+        retrieved=dict(Counter(m["retrieved"] for m in measured if "retrieved" in m).most_common()),
+    )
+
+
+def _expected_status(item: pytest.Function, claim: Claim, task: Task, settings: Settings) -> str | None:
+    """The claim's `known` status on this encoder. None means that it must hold, and "unchecked" accepts any status."""
+    if claim.id not in built_in_claims():
+        return claim.known or ("unchecked" if item.get_closest_marker("xfail") else None)
+    if task.kind == "claim":
+        return claim.known
+    asked_by_user = settings.claims_as == claim.model and claim.is_retrieval and task.encoder not in LINE_UP
+    return None if asked_by_user else "unchecked"
+
+
+def _check_claim(item: pytest.Function, test: ProbeTest, settings: Settings) -> None:
+    """Call a claim's test function, once for each seed if its model is the stand-in, and record the claim's status."""
+    __tracebackhide__ = True
+    claim, task, fixture = test.claim, test.task, test.fixture
+    assert claim is not None and task is not None and fixture is not None
+    if inspect.iscoroutinefunction(item.obj):
+        raise ProbeError(f"{item.name} is async, so its assertions would not run. Make it a plain function.")
+    arguments: dict[str, Any] = {name: item.funcargs[name] for name in argument_names(item)}
+    model = arguments.get(fixture)  # None if the test gets its encoder through another fixture
+    encoders = [model.with_seed(seed) for seed in range(SEEDS)] if isinstance(model, StandIn) else [model]
+    study_fixture = item.funcargs.get("study")
+    study = study_fixture if isinstance(study_fixture, Study) else None
+    measured, refutations = [], []
+    for encoder in encoders:
+        if encoder:
+            arguments[fixture] = encoder
+        if study:
+            study.subject = encoder or item.funcargs[fixture]  # type: ignore[assignment]
+            study.measured = {}
+        try:
+            item.obj(**arguments)
+        except AssertionError as error:
+            refutations.append(error)
+        measured.append(study.measured if study else {})
+
+    held = len(measured) - len(refutations)
+    status: ClaimStatus = "confirmed"
+    if refutations:
+        status = "unstable" if held else "refuted"
+    expected = _expected_status(item, claim, task, settings)
+    surprise = (expected == "refuted" and status != "refuted") or (expected is None and status != "confirmed")
+    readouts = study.readouts if study else {}
+    result = claim.result(task.encoder, status, measured=measured[0], readouts=readouts, surprise=surprise)
+    if len(measured) > 1:
+        result.seeds = _seed_summary(measured, held)
+    (test.recorded.claims if task.kind == "claim" else test.recorded.extensions).append(result)
+
+    if surprise and expected == "refuted":
+        pytest.fail(f"{claim.id} is known to be refuted, but is now {status}: {measured[0]}", pytrace=False)
+    if surprise:
+        raise refutations[0]
+    if refutations:
+        first_line = str(refutations[0]).partition("\n")[0]
+        pytest.xfail(f"{status}: {first_line}")

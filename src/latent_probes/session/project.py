@@ -1,4 +1,4 @@
-"""The user's project: its files and markers, and the part of it that this run selects."""
+"""The user's project: its test files, its markers, and which of its tests this run selects."""
 
 from __future__ import annotations
 
@@ -12,17 +12,17 @@ from pathlib import Path
 
 import pytest
 
-from latent_probes.gate.demands import includes
+from latent_probes.gate.selection import includes
 from latent_probes.options.declarations import MARKERS
 from latent_probes.probe import suite_files
-from latent_probes.results.model import Selection
+from latent_probes.results.results import Selection
 
-#: The start of the node id of a test that stands for a lost probe.
+#: Starts the node id of the placeholder test for a probe that the baseline has and no test measures.
 LOST_PREFIX = "latent-probes::"
 
 
 def is_built_in(file: Path) -> bool:
-    """Whether it is in the installed suite, or in a checkout of this project."""
+    """Whether a test file belongs to the built-in suite, installed or in a checkout of latent-probes."""
     if file.parent.name != "probes":
         return False
     return file in suite_files() or (file.parents[1] / "src" / "latent_probes" / "plugin.py").is_file()
@@ -39,6 +39,7 @@ def is_test_file(config: pytest.Config, file: Path) -> bool:
 
 
 def own_test_files(config: pytest.Config, top: Path) -> Iterator[Path]:
+    """The user's test files under `top`, outside virtual environments and pytest's `norecursedirs`."""
     if top.is_file():
         yield top
     for parent, folders, names in os.walk(top):
@@ -49,14 +50,15 @@ def own_test_files(config: pytest.Config, top: Path) -> Iterator[Path]:
 
 
 def probe_markers(config: pytest.Config) -> set[str]:
+    """The markers that make a test a probe or a claim. A project may have a `claim` marker of its own."""
     return {"probe", "claim"} - (foreign_markers(config) & {"claim"})
 
 
 def may_hold_probes(config: pytest.Config, file: Path) -> bool:
-    """For a file that pytest could not collect, whose names are all that there is to go by."""
+    """Guess from its identifiers whether a file that could not be imported defines probes. True if it is unreadable."""
     names: set[str] = set()
     try:
-        with tokenize.open(file) as lines, suppress(tokenize.TokenError):  # that one is raised at the file's end
+        with tokenize.open(file) as lines, suppress(tokenize.TokenError):  # raised only at the end of the file
             names.update(token.string for token in tokenize.generate_tokens(lines.readline))
     except (OSError, SyntaxError, ValueError):
         return True
@@ -64,24 +66,28 @@ def may_hold_probes(config: pytest.Config, file: Path) -> bool:
 
 
 def from_root(config: pytest.Config, text: str | Path) -> str:
-    """A path or node id of the command line, as node ids spell it."""
+    """A path or node id from the command line, made relative to pytest's root folder as node ids are."""
     path, separator, rest = str(text).partition("::")
     return Path(os.path.relpath(config.invocation_params.dir / path, config.rootpath)).as_posix() + separator + rest
 
 
 def selection_of(config: pytest.Config, without: list[str]) -> Selection:
+    """What the user selected with paths, -m, -k and the like, so that the gate can tell deselected from deleted probes.
+
+    `without` lists the kinds of the user's data, such as photos, for which no test was collected.
+    """
     option, failed = config.option, {}
     if getattr(option, "lf", False):
         failed = config.cache.get("cache/lastfailed", {})
-    if failed:  # pytest collects only what failed last time
+    if failed:  # under --lf, pytest collects only what failed last time
         lost = [test.removeprefix(LOST_PREFIX).rpartition("[")[0] for test in failed if test.startswith(LOST_PREFIX)]
         return Selection(probes=lost)
-    given: list[str | Path] = []
+    requested: list[str | Path] = []
     if config.args_source == pytest.Config.ArgsSource.ARGS:
-        given += config.args
+        requested += config.args
     elif not (config.getini("testpaths") and (option.probe_suite or config.invocation_params.dir == config.rootpath)):
-        given.append(config.invocation_params.dir)
-    paths = [from_root(config, path) for path in given]
+        requested.append(config.invocation_params.dir)
+    paths = [from_root(config, path) for path in requested]
     ignored = [from_root(config, path) for path in [*(option.ignore or []), *(option.ignore_glob or [])]]
     return Selection(
         markers=option.markexpr,
@@ -100,17 +106,26 @@ def _probe_ids(node: pytest.Item | pytest.Collector) -> Iterator[object]:
         yield from (getattr(mark.args[0], "id", mark.args[0]) for mark in node.iter_markers("probe") if mark.args)
 
 
-def is_outside(root: pytest.Session, selection: Selection, probe: str, in_doubt: bool) -> bool:
-    """Whether the probe is in a file that the selection kept pytest from collecting. They are collected to see."""
-    config, doubt = root.config, False
-    by_path = Selection(probes=selection.probes and [], paths=selection.paths, ignored=selection.ignored)
+def is_in_unselected_file(root: pytest.Session, selection: Selection, probe: str, if_unreadable: bool) -> bool:
+    """Whether a test file that the selection left out has this probe. Those files are imported to find out.
+
+    If the probe is not found and a file that may hold it cannot be imported, the answer is `if_unreadable`.
+    """
+    config, unreadable = root.config, False
+    by_path = Selection(
+        probes=None if selection.probes is None else [], paths=selection.paths, ignored=selection.ignored
+    )
     if by_path == Selection():
         return False
-    files = [f for f in own_test_files(config, root.path) if not includes(by_path, probe, "", [], from_root(config, f))]
-    for file in sorted(files, key=lambda file: not may_hold_probes(config, file)):  # to import as few as it can
+    files = [
+        file
+        for file in own_test_files(config, root.path)
+        if not includes(by_path, probe, "", [], from_root(config, file))
+    ]
+    for file in sorted(files, key=lambda file: not may_hold_probes(config, file)):  # the likely ones first
         try:
             if probe in _probe_ids(pytest.Module.from_parent(root, path=file)):
                 return True
         except (Exception, SystemExit, pytest.skip.Exception, pytest.fail.Exception):
-            doubt = doubt or may_hold_probes(config, file)
-    return doubt and in_doubt
+            unreadable = unreadable or may_hold_probes(config, file)
+    return unreadable and if_unreadable

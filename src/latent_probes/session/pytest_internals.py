@@ -1,4 +1,4 @@
-"""The only module that uses pytest's private names. One that is gone gives a safe path, or an error that says so."""
+"""Every use of pytest's private names. If a pytest release drops one, there is a fallback or an error that names it."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def unknown_ini_keys(config: pytest.Config) -> Iterable[str]:
 
 
 def fixture_definitions(test: pytest.Function) -> dict[str, list[Any]]:
-    """For each fixture's name, its definitions that the test can see. The last one is used."""
+    """The definitions of each fixture that the test can see, by name. The last one of a name is used."""
     return _private(test, "_fixtureinfo.name2fixturedefs")
 
 
@@ -36,26 +36,26 @@ def argument_names(test: pytest.Function) -> tuple[str, ...]:
 
 
 def direct_fixtures(test: pytest.Function) -> tuple[str, ...]:
-    """Its arguments, and the fixtures that autouse and usefixtures give it."""
+    """The test's arguments, and the fixtures that autouse and usefixtures give it."""
     return _private(test, "_fixtureinfo.initialnames")
 
 
-def _if_taken(function: Any, keyword: str) -> dict[str, Any]:
+def _keyword_if_supported(function: Any, keyword: str) -> dict[str, Any]:
     return {keyword: True} if keyword in inspect.signature(function).parameters else {}
 
 
 def bare_mark(name: str) -> pytest.Mark:
-    """`pytest.mark` refuses some names that a probe's id may start with."""
-    return pytest.Mark(name, (), {}, **_if_taken(pytest.Mark, "_ispytest"))
+    """A mark with no arguments. Unlike `pytest.mark`, this accepts any name that a probe's id may start with."""
+    return pytest.Mark(name, (), {}, **_keyword_if_supported(pytest.Mark, "_ispytest"))
 
 
-def skipped(reason: str) -> BaseException:
-    """A skip that is shown at the test's own line."""
-    return pytest.skip.Exception(reason, **_if_taken(pytest.skip.Exception, "_use_item_location"))
+def skip_exception(reason: str) -> BaseException:
+    """A skip that is reported at the test's own line."""
+    return pytest.skip.Exception(reason, **_keyword_if_supported(pytest.skip.Exception, "_use_item_location"))
 
 
 class InstalledModule(pytest.Module):
-    """Imported by its installed name, so the project's import mode does not come into it."""
+    """A test module that is imported by its installed name, whatever the project's --import-mode."""
 
     package: str
 

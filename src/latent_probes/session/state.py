@@ -1,4 +1,4 @@
-"""What the plugin knows about a run and about each of its tests."""
+"""The plugin's state: one `ProbeSession` for the run, and a `ProbeTest` for each test that uses its fixtures."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ import pytest
 from pydantic import BaseModel
 
 from latent_probes.probe import Claim, Probe
-from latent_probes.results.records import Findings, GapStatus
-from latent_probes.runner.catalogue import Catalogue
+from latent_probes.results.schema import GapStatus, PartialResults
 from latent_probes.runner.plan import Plan, Task
+from latent_probes.runner.registry import ProbeRegistry
 from latent_probes.runner.runner import Runner
 from latent_probes.runner.study_photos import StudyPhotos
 
@@ -24,29 +24,30 @@ class Schedule(BaseModel):
 
 
 class Message(BaseModel):
-    """What a test report carries to the controller."""
+    """What a test report carries to the `Reporter`, which under xdist is in another process."""
 
-    found: Findings | None = None
+    recorded: PartialResults | None = None
     schedule: Schedule | None = None
     notes: list[str] = []
 
 
 @dataclass
 class ProbeTest:
-    """One test of ours."""
+    """What the plugin knows about a test that uses its fixtures."""
 
     encoder: str | None
     task: Task | None = None
-    #: What its marker names, where that is known before it runs.
+    #: The value in its marker. A probe that is defined inside its test has none.
     probe: Probe | None = None
     claim: Claim | None = None
     #: The fixture that gives it its encoder.
     fixture: str | None = None
     built_in: bool = False
-    found: Findings = field(default_factory=Findings)
+    #: What it has measured so far.
+    recorded: PartialResults = field(default_factory=PartialResults)
     #: Why it gave no result.
-    gap: tuple[GapStatus, str] | None = None
-    #: Why it failed. Running it again does not take that back.
+    missing: tuple[GapStatus, str] | None = None
+    #: Why it failed. A rerun fails with the same message, so that retrying cannot clear a gate.
     failure: str | None = None
 
 
@@ -54,21 +55,21 @@ PROBE_TEST = pytest.StashKey[ProbeTest]()
 
 
 class ProbeSession:
-    """Either `run` is there, or `fault` says what is wrong with the settings."""
+    """The state of one pytest run. `runner` is set unless `settings_error` says why the settings are invalid."""
 
-    run: Runner
+    runner: Runner
 
     def __init__(self, config: pytest.Config) -> None:
         self.config = config
-        self.fault: str | None = None
+        self.settings_error: str | None = None
         self.schedule: Schedule | None = None
         #: The test files that could not be imported, and show no sign of a probe.
         self.uncollected: list[str] = []
 
     @cached_property
-    def catalogue(self) -> Catalogue:
-        return Catalogue(self.run.settings, " ".join([self.config.option.keyword, *self.config.args]))
+    def registry(self) -> ProbeRegistry:
+        return self.runner.registry(" ".join([self.config.option.keyword, *self.config.args]))
 
     @cached_property
     def study_photos(self) -> StudyPhotos:
-        return StudyPhotos(self.run.settings.cifar, self.run.lineup.hub)
+        return StudyPhotos(self.runner.settings.cifar, self.runner.pool.hub)

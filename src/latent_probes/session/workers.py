@@ -1,25 +1,23 @@
-"""pytest-xdist, and the only module that uses its private names."""
+"""Running under pytest-xdist. This is the only module that uses xdist's private names."""
 
 from __future__ import annotations
 
 from collections import Counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import pytest
-from packaging.version import Version
 from xdist.scheduler import LoadGroupScheduling
 
-from latent_probes.encoders.devices import library_version
 from latent_probes.options.settings import Settings
+from latent_probes.session import PAYLOAD
 from latent_probes.session.collection import GROUP_PREFIX
-from latent_probes.session.names import PAYLOAD
 from latent_probes.session.state import ProbeSession
 
 
-class ByEncoder(LoadGroupScheduling):  # type: ignore[misc]
-    """One worker runs all of an encoder's tests.
+class EncoderScheduling(LoadGroupScheduling):  # type: ignore[misc]
+    """Gives all of an encoder's tests to one worker, so that each model is loaded once.
 
-    If it crashes, the rest of them are dropped. xdist would retry them until it gave up on the whole run.
+    If that worker crashes, the encoder's other tests are dropped. xdist would retry them until it gave up on the run.
     """
 
     def remove_node(self, node: Any) -> str | None:
@@ -41,43 +39,51 @@ def _host(spec: Any) -> str:
 
 
 class Controller:
-    def __init__(self, session: ProbeSession, notes: list[str]) -> None:
-        self.session, version = session, library_version("pytest-xdist") or "0"
-        if not (can_group := Version(version) >= Version("3.9")):
-            notes.append(
-                f"pytest-xdist {version} cannot keep an encoder's tests on one worker, so each worker may have "
-                "loaded each model. Run: pip install 'pytest-xdist>=3.9'"
-            )
-        self.grouped = can_group and session.config.getoption("dist") in ("load", "loadgroup")
-        self._places: dict[str, tuple[str, int]] = {}
-        self._hosts: Counter[str] = Counter()
+    """Sends each worker the settings and its position on its host, by which it picks a GPU."""
+
+    def __init__(self, session: ProbeSession) -> None:
+        self.session = session
+        self._grouped = session.config.getoption("dist") in ("load", "loadgroup")
+        #: The host and position of each live worker, by gateway id.
+        self._positions: dict[str, tuple[str, int]] = {}
+        self._workers_on_host: Counter[str] = Counter()
 
     def pytest_xdist_setupnodes(self, specs: list[Any]) -> None:
-        self._hosts.update(_host(spec) for spec in specs)
+        self._workers_on_host.update(_host(spec) for spec in specs)
 
     def pytest_configure_node(self, node: Any) -> None:
         host = _host(node.gateway.spec)
-        taken = {place for where, place in self._places.values() if where == host}
-        place = next(i for i in range(len(taken) + 1) if i not in taken)
-        self._places[node.gateway.id] = host, place
-        settings = self.session.run.settings.model_dump_json(by_alias=True)
+        taken = {position for other_host, position in self._positions.values() if other_host == host}
+        position = min(set(range(len(taken) + 1)) - taken)
+        self._positions[node.gateway.id] = host, position
         node.workerinput[PAYLOAD] = {
-            "settings": settings,
-            "place": place,
-            "of": self._hosts[host],
-            "grouped": self.grouped,
+            "settings": self.session.runner.settings.model_dump_json(by_alias=True),
+            "position": position,
+            "workers_on_host": self._workers_on_host[host],
+            "grouped": self._grouped,
         }
 
     def pytest_testnodedown(self, node: Any) -> None:
-        self._places.pop(node.gateway.id, None)  # its replacement takes over its device
+        self._positions.pop(node.gateway.id, None)  # its replacement takes over its device
 
     def pytest_xdist_make_scheduler(self, config: pytest.Config, log: Any) -> Any:
-        return ByEncoder(config, log) if self.grouped else None
+        return EncoderScheduling(config, log) if self._grouped else None
 
 
-def briefing(config: Any) -> tuple[Settings | None, int, int]:
-    """In a worker: the controller's settings, the worker's index among those on its machine, and their number."""
-    if (sent := config.workerinput.get(PAYLOAD)) is None:
-        return None, int(config.workerinput["workerid"][2:]), config.workerinput["workercount"]
-    config.option.loadgroup = getattr(config.option, "loadgroup", False) or sent["grouped"]
-    return Settings.model_validate_json(sent["settings"]), sent["place"], sent["of"]
+class WorkerSetup(NamedTuple):
+    #: None if the controller sent none, and the worker must read them itself.
+    settings: Settings | None
+    #: The worker's index among those on its host.
+    position: int
+    workers_on_host: int
+
+
+def worker_setup(config: Any) -> WorkerSetup:
+    """In a worker, read what the `Controller` sent, and turn on xdist's grouping if it schedules by encoder."""
+    sent = config.workerinput.get(PAYLOAD)
+    if sent is None:
+        position = int(config.workerinput["workerid"].removeprefix("gw"))
+        return WorkerSetup(None, position, config.workerinput["workercount"])
+    if sent["grouped"]:
+        config.option.loadgroup = True
+    return WorkerSetup(Settings.model_validate_json(sent["settings"]), sent["position"], sent["workers_on_host"])

@@ -1,4 +1,4 @@
-"""Probing a model while it trains. `transformers` and `lightning` here hold a callback for each framework."""
+"""Probing a model while it trains. The submodules `transformers` and `lightning` each hold a `ProbeCallback`."""
 
 from latent_probes.training.monitor import ProbeMonitor
 

@@ -10,12 +10,12 @@ from transformers import TrainerCallback
 from transformers.trainer_callback import CallbackHandler
 
 from latent_probes.errors import ProbeError, did_you_mean
-from latent_probes.training.modules import refuse_sharding
+from latent_probes.training.modules import sharding_error
 from latent_probes.training.monitor import ProbeMonitor
 
 
-def _handler() -> CallbackHandler | None:
-    """What called this callback. It is the only way to the Trainer's loggers, which a callback is not given."""
+def _calling_handler() -> CallbackHandler | None:
+    """The `CallbackHandler` up the call stack. It is the only way to the Trainer's loggers and other callbacks."""
     frame = inspect.currentframe()
     while frame and not isinstance(frame.f_locals.get("self"), CallbackHandler):
         frame = frame.f_back
@@ -27,45 +27,51 @@ class ProbeCallback(TrainerCallback):  # type: ignore[misc]
 
     def __init__(self, processor: Any, *, encoder: Any = None, report: Any = "probe-report", **options: Any) -> None:
         self.monitor = ProbeMonitor(processor, encoder=encoder, report=report, **options)
-        self._logged: int | None = None
+        self._logged_step: int | None = None
         self._training = False
-        #: The Trainer's callbacks in the user's order, and the key of the history in the Trainer's state.
-        self._order: list[Any] = []
-        self._key = "latent_probes_0"
+        #: The Trainer's callbacks in the user's order, which is restored after training.
+        self._original_callbacks: list[Any] = []
+        #: The key of the history in the Trainer's state.
+        self._state_key = "latent_probes_0"
 
-    def _keep_history(self, state: Any) -> None:
-        """The Trainer writes this dictionary into each checkpoint, and reads it back when it resumes."""
-        state.stateful_callbacks[self._key] = self.monitor.state_dict()
+    def _store_history(self, state: Any) -> None:
+        """Put the history in the state that the Trainer saves with each checkpoint and reads back when it resumes."""
+        state.stateful_callbacks[self._state_key] = self.monitor.state_dict()
 
     def _note_checkpoint(self, args: Any, state: Any) -> None:
-        """Where this step is, if it was saved. A search for hyperparameters does not tell a callback its folder."""
+        """Tell the monitor where this step would be saved. In a hyperparameter search that folder is unknown."""
         if not state.is_hyper_param_search:
             self.monitor.add_checkpoint(state.global_step, Path(args.output_dir, f"checkpoint-{state.global_step}"))
 
     def _log(self, figures: dict[str, float], args: Any, state: Any, control: Any) -> dict[str, float]:
-        """The Trainer has logged its own metrics before `on_evaluate`, so these are sent after them."""
-        named = {f"eval_{name}": value for name, value in figures.items()}
-        if self._logged != state.global_step and (handler := _handler()):
-            self._logged, due = state.global_step, control.should_log
-            state.log_history.append(named | {"step": state.global_step})
-            handler.on_log(args, state, control, dict(named))
-            control.should_log = due
-        self._keep_history(state)
+        """Send the figures to the Trainer's loggers, once for each step, and return them under their `eval_` names.
+
+        The Trainer logs its own metrics before `on_evaluate`, so adding to those would not log them.
+        """
+        metrics = {f"eval_{name}": value for name, value in figures.items()}
+        if self._logged_step != state.global_step and (handler := _calling_handler()):
+            self._logged_step, should_log = state.global_step, control.should_log
+            state.log_history.append(metrics | {"step": state.global_step})
+            handler.on_log(args, state, control, dict(metrics))
+            control.should_log = should_log
+        self._store_history(state)
         control.should_training_stop |= self.monitor.should_stop
-        return named
+        return metrics
 
     def on_init_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if args.fsdp:
-            raise refuse_sharding("FSDP")
+            raise sharding_error("FSDP")
 
     def on_train_begin(self, args: Any, state: Any, control: Any, model: Any = None, **_: Any) -> None:
-        self._training, self._logged = True, None
-        if handler := _handler():
-            # Going first, it adds its figures before early stopping reads them, and before the loggers close.
-            self._order = handler.callbacks
-            handler.callbacks = sorted(self._order, key=lambda one: not isinstance(one, ProbeCallback))
-            self._key = f"latent_probes_{handler.callbacks.index(self)}"
-        self.monitor.load_state_dict(state.stateful_callbacks.get(self._key, {}))
+        self._training, self._logged_step = True, None
+        if handler := _calling_handler():
+            # Go first, to add the figures before early stopping reads them and before the loggers close.
+            self._original_callbacks = handler.callbacks
+            handler.callbacks = sorted(
+                self._original_callbacks, key=lambda callback: not isinstance(callback, ProbeCallback)
+            )
+            self._state_key = f"latent_probes_{handler.callbacks.index(self)}"
+        self.monitor.load_state_dict(state.stateful_callbacks.get(self._state_key, {}))
         self._note_checkpoint(args, state)
         figures = self.monitor.start(model, state.global_step)
         best = (args.metric_for_best_model or "").removeprefix("eval_")
@@ -81,7 +87,7 @@ class ProbeCallback(TrainerCallback):  # type: ignore[misc]
     def on_evaluate(
         self, args: Any, state: Any, control: Any, model: Any = None, metrics: Any = None, **_: Any
     ) -> None:
-        """After training, the weights may be those of an earlier step, so nothing more is measured."""
+        """Measure during training only. Afterwards the model may hold the weights of an earlier, best step."""
         if self._training:
             metrics.update(self._log(self.monitor.measure(model, state.global_step), args, state, control))
 
@@ -90,12 +96,14 @@ class ProbeCallback(TrainerCallback):  # type: ignore[misc]
         if args.eval_strategy == "no":
             self._log(self.monitor.measure(model, state.global_step), args, state, control)
         self.monitor.update_report()
-        self._keep_history(state)
+        self._store_history(state)
 
     def on_train_end(self, args: Any, state: Any, control: Any, model: Any = None, **_: Any) -> None:
         if not args.load_best_model_at_end:
             self._log(self.monitor.measure(model, state.global_step), args, state, control)
-        self.monitor.update_report()
+        self.monitor.finish()
         self._training = False
-        if (handler := _handler()) and set(map(id, handler.callbacks)) == set(map(id, self._order)):
-            handler.callbacks = self._order
+        if (handler := _calling_handler()) and set(map(id, handler.callbacks)) == set(
+            map(id, self._original_callbacks)
+        ):
+            handler.callbacks = self._original_callbacks

@@ -1,1 +1,1 @@
-"""One adapter for each model library. Imported only when weights have to be loaded."""
+"""Loading and running models, for each library and file format. Imported only at a cache miss."""

@@ -16,30 +16,30 @@ import transformers
 
 from latent_probes.encoders.backends.pretrained import LANGUAGE_MODEL, read_config, saved_class
 from latent_probes.encoders.backends.runtime import Tensors
-from latent_probes.encoders.backends.state_files import read_state, require_whole
-from latent_probes.encoders.engine import Options
+from latent_probes.encoders.backends.state_files import read_state, require_readable
+from latent_probes.encoders.devices import Options
 from latent_probes.encoders.model_files import ModelFiles
 from latent_probes.errors import ProbeError, listed, one_line
 
 _PEFT_PREFIX = "base_model.model."
 _NOT_THE_IMAGE_ENCODER = re.compile(r"text_|logit_|classifier|language_model|lm_head")
-_NO_CHANGE = "The adapter changes nothing in the image encoder, so its image vectors are the base's."
-#: Names of layers that only one of the two releases has.
-_RELEASES = {
+_NO_CHANGE_NOTE = "The adapter changes nothing in the image encoder, so its image vectors are the base's."
+#: Layer names that occur only in transformers 4, or only in 5.
+_LAYER_NAMES_BY_RELEASE = {
     "4": r"\.attention\.(query|key|value)\.|\.(intermediate|output)\.dense\.",
     "5": r"\.attention\.[qkvo]_proj\.",
 }
 
 
-def _hosts(config: Any, adapter: Any) -> list[Any]:
-    """The classes that the adapter may have been trained in. Its keys start with that class's own names."""
+def _candidate_classes(config: Any, adapter: Any) -> list[Any]:
+    """The model classes that the adapter may have been trained on. Its keys fit only the right one."""
     recorded = getattr(transformers, (adapter.auto_mapping or {}).get("base_model_class") or "-", None)
-    hosts = [recorded, saved_class(config), transformers.AutoModel, transformers.AutoModelForImageClassification]
-    return [host for host in dict.fromkeys(hosts) if host]
+    classes = [recorded, saved_class(config), transformers.AutoModel, transformers.AutoModelForImageClassification]
+    return [model_class for model_class in dict.fromkeys(classes) if model_class]
 
 
-def _as_named_now(base: Any, state: Tensors) -> Tensors:
-    """transformers 5 renamed many layers, and keeps the table by which it reads older files."""
+def _with_current_names(base: Any, state: Tensors) -> Tensors:
+    """Rename an adapter's keys from transformers 4 to 5, with the table that transformers uses for old files."""
     try:
         from transformers.conversion_mapping import get_model_conversion_mapping
         from transformers.core_model_loading import WeightRenaming, rename_source_key
@@ -57,18 +57,22 @@ def _lora_layers(state: Tensors) -> set[str]:
 
 
 def _checksums(model: Any) -> dict[str, int]:
+    """A checksum of each weight of the image encoder, to tell whether the adapter changed any."""
     state = model.state_dict().items()
     return {
-        key: zlib.crc32(t.contiguous().numpy().tobytes()) for key, t in state if not _NOT_THE_IMAGE_ENCODER.search(key)
+        key: zlib.crc32(tensor.contiguous().numpy().tobytes())
+        for key, tensor in state
+        if not _NOT_THE_IMAGE_ENCODER.search(key)
     }
 
 
 def _merge(base: Any, state: Tensors, config: Any) -> Any:
-    known = dict(base.named_modules()).keys()
-    by_layer = getattr(config, "rank_pattern", None) or getattr(config, "alpha_pattern", None)
-    if not _lora_layers(state) <= known and not by_layer:
-        renamed = _as_named_now(base, state)
-        if _lora_layers(renamed) <= known:
+    """The base with the adapter merged in. Raises `ValueError` if their weights do not match."""
+    layers = dict(base.named_modules()).keys()
+    has_per_layer_settings = getattr(config, "rank_pattern", None) or getattr(config, "alpha_pattern", None)
+    if not _lora_layers(state) <= layers and not has_per_layer_settings:
+        renamed = _with_current_names(base, state)
+        if _lora_layers(renamed) <= layers:
             state, config.target_modules = renamed, _lora_layers(renamed)
             config.layers_to_transform = config.layers_pattern = None
     config.task_type = None
@@ -83,17 +87,22 @@ def _merge(base: Any, state: Tensors, config: Any) -> Any:
     return model.merge_and_unload()
 
 
-def _merged_in(host: Any, state: Tensors, source: ModelFiles, options: Options) -> tuple[Tensors, list[str]]:
-    config = peft.PeftConfig.from_pretrained(str(source.adapter[0].parent))
+def _merge_into_class(
+    model_class: Any, state: Tensors, files: ModelFiles, options: Options
+) -> tuple[Tensors, list[str]]:
+    """Load the base as this class and merge the adapter. Returns the weights, and notes for the user."""
+    config = peft.PeftConfig.from_pretrained(str(files.adapter[0].parent))
     settings: dict[str, Any] = {}
-    if source.feeds_language_model:
-        settings = {"config": read_config(source, options), "ignore_mismatched_sizes": True}
+    if files.feeds_language_model:
+        settings = {"config": read_config(files, options), "ignore_mismatched_sizes": True}
         state = {key: tensor for key, tensor in state.items() if not LANGUAGE_MODEL.search(key)}
-        config.modules_to_save = [m for m in config.modules_to_save or [] if any(m in key for key in state)] or None
+        config.modules_to_save = [
+            module for module in config.modules_to_save or [] if any(module in key for key in state)
+        ] or None
     elif head := [tensor for key, tensor in state.items() if key.endswith("classifier.weight")]:
         settings = {"num_labels": len(head[0]), "ignore_mismatched_sizes": True}
-    base, info = host.from_pretrained(
-        source.folder,
+    base, info = model_class.from_pretrained(
+        files.folder,
         dtype=torch.float32,
         output_loading_info=True,
         trust_remote_code=options.trust_remote_code,
@@ -101,32 +110,34 @@ def _merged_in(host: Any, state: Tensors, source: ModelFiles, options: Options) 
     )
     before = _checksums(base)
     merged = _merge(base, state, config) if state else base
-    notes = [_NO_CHANGE] if _checksums(merged) == before else []
-    # What the base lacked was filled at random. It is left out, so that it is missed again later.
-    # A classifier is never run, and stays to show how the model was read in training.
-    unfilled = {key for key in info["missing_keys"] if not key.startswith("classifier.")}
-    return {key: tensor for key, tensor in merged.state_dict().items() if key not in unfilled}, notes
+    notes = [_NO_CHANGE_NOTE] if _checksums(merged) == before else []
+    # Weights that the base lacks were initialised at random. They are dropped, so that loading reports them missing.
+    # A classifier's are kept: it never runs, but its presence decides the default readout.
+    random_keys = {key for key in info["missing_keys"] if not key.startswith("classifier.")}
+    return {key: tensor for key, tensor in merged.state_dict().items() if key not in random_keys}, notes
 
 
-def merged_state(source: ModelFiles, options: Options) -> tuple[Tensors, list[str]]:
-    """The base's weights with the adapter merged in, and notes on it."""
-    require_whole(source.weights)
-    spec, state = source.spec.text, read_state(source.adapter)
-    failures = []
-    for host in _hosts(read_config(source, options), peft.PeftConfig.from_pretrained(str(source.adapter[0].parent))):
+def merged_state(files: ModelFiles, options: Options) -> tuple[Tensors, list[str]]:
+    """The base's weights with the adapter merged in, and notes for the user."""
+    require_readable(files.weights)
+    state = read_state(files.adapter)
+    config, adapter_config = read_config(files, options), peft.PeftConfig.from_pretrained(str(files.adapter[0].parent))
+    errors = []
+    for model_class in _candidate_classes(config, adapter_config):
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                return _merged_in(host, state, source, options)
+            with warnings.catch_warnings(action="ignore"):
+                return _merge_into_class(model_class, state, files, options)
         except (ValueError, RuntimeError) as error:
-            failures.append(error)
-    remedy = "Give the base that it was trained on."
-    for release, names in _RELEASES.items():
+            errors.append(error)
+    message = f"The adapter of {files.spec.text} does not fit its base ({one_line(errors[0])}). {_remedy(state)}"
+    raise ProbeError(message) from errors[0]
+
+
+def _remedy(state: Tensors) -> str:
+    for release, names in _LAYER_NAMES_BY_RELEASE.items():
         if not transformers.__version__.startswith(release) and any(re.search(names, key) for key in state):
-            remedy = (
+            return (
                 f"Its layers have the names of transformers {release}, and this is {transformers.__version__}. Run "
                 f"under transformers {release}, or merge it there with merge_and_unload() and save_pretrained()."
             )
-    raise ProbeError(f"The adapter of {spec} does not fit its base ({one_line(failures[0])}). {remedy}") from failures[
-        0
-    ]
+    return "Give the base that it was trained on."

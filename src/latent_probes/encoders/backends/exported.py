@@ -1,49 +1,102 @@
-"""An exported graph, behind the preprocessing and readout that it inherits."""
+"""The backend of an export: its base's preprocessing, the exported graph, and the choice among its outputs."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from PIL import Image
 
-from latent_probes.encoders.backends.graph_outputs import SortedOutputs
-from latent_probes.encoders.backends.graphs import Graph, cause_of
-from latent_probes.encoders.backends.runtime import Tensors, TorchBackend
+from latent_probes.encoders.backends.graphs import Graph, load_program, short_error
+from latent_probes.encoders.backends.runtime import Tensors, TorchBackend, patch_mean, patch_output
 from latent_probes.encoders.base import CUSTOM, Description
-from latent_probes.encoders.engine import Options
+from latent_probes.encoders.devices import Options
 from latent_probes.encoders.model_files import ModelFiles
-from latent_probes.encoders.spec import READOUTS
 from latent_probes.errors import ProbeError, listed
 from latent_probes.stimuli.study import ANCHORS
 
-#: How far a vector may move with its batch, as a share of its length: by float32's rounding, and by float16's.
-_ROUNDING, _HALF_ROUNDING = 2e-5, 3e-3
+#: The relative distance between two vectors that rounding alone can explain.
+_FLOAT32_TOLERANCE, _FLOAT16_TOLERANCE = 2e-5, 3e-3
 _BATCH_NOTE = (
     "An image's vector depends on the others in its batch, as under dynamic int8 quantisation, so each image was run "
     "alone. If you run it in batches, it gives other vectors than these."
 )
-_DEVICE = re.compile(r"cuda|nvidia|\bmps\b|\bdevices?\b", re.IGNORECASE)
-_SHAPE = re.compile(r"shape|size|dimension|rows|broadcast", re.IGNORECASE)
-_LARGEST_HIDDEN_BATCH = 64
+_DEVICE_ERROR = re.compile(r"cuda|nvidia|\bmps\b|\bdevices?\b", re.IGNORECASE)
+_SHAPE_ERROR = re.compile(r"shape|size|dimension|rows|broadcast", re.IGNORECASE)
+_MAX_TRACED_BATCH = 64
+_HIDDEN, _POOLER, _PROJECTED = "last_hidden_state", "pooler_output", "image_embeds"
+_NO_IMAGE_VECTOR = re.compile(r"text|logit|prob|score|attention|hidden_states")
 
 
-def _moved(vectors: torch.Tensor, before: torch.Tensor) -> float:
-    return float(((vectors - before).norm(dim=1) / before.norm(dim=1)).max())
+@dataclass(frozen=True)
+class GraphOutputs:
+    """A graph's usable outputs: those with one vector per image, by name, and the last hidden state if any."""
+
+    vectors: Tensors
+    hidden: torch.Tensor | None
+
+    @classmethod
+    def of(cls, spec: str, outputs: Tensors, chosen: str, takes_text: bool) -> GraphOutputs:
+        """Classify a graph's outputs. `chosen` is the OUTPUT of BASE+FILE#OUTPUT, or empty."""
+        if chosen and chosen not in outputs:
+            raise ProbeError(f"{spec} has no output {chosen!r}. It has: {listed(outputs, 12)}.")
+        names = [chosen] if chosen else [name for name in outputs if not _NO_IMAGE_VECTOR.search(name)]
+        if takes_text and not chosen:  # an output of any other name may be the text's
+            names = [name for name in names if re.search("im(a?g)|vis", name)]
+        if not names:
+            raise ProbeError(
+                f"{spec} gives {listed(outputs)}, and none is known to be the image's vector. Export the encoder "
+                "without its head, or name the output to read: BASE+FILE#OUTPUT."
+            )
+        usable = {name: outputs[name].float() for name in names}
+        vectors = {name: out.flatten(1) for name, out in usable.items() if out[0].numel() == max(out.shape[1:])}
+        states = [name for name in usable if name not in vectors and usable[name].ndim in (3, 4)]
+        return cls(vectors, usable[_HIDDEN if _HIDDEN in states else states[0]] if states else None)
+
+    def readouts(self, grid: torch.Tensor | None, base_readout: str | None, pooled_as: str | None) -> Tensors:
+        """The readouts that these outputs provide. `pooled_as` is the one that equals the base's pooled output."""
+        readouts: Tensors = {}
+        hidden = self.hidden
+        if hidden is not None:
+            tokens = hidden if hidden.ndim == 3 else hidden.flatten(2).mT
+            readouts["mean"] = patch_mean(tokens, grid)
+            if hidden.ndim == 3:
+                readouts["cls"] = hidden[:, 0]
+        if _PROJECTED in self.vectors:
+            # SigLIP has no projection, and exports its pooled output under this name.
+            is_pooled = base_readout == "pooled" and _POOLER not in self.vectors
+            readouts["pooled" if is_pooled else "projected"] = self.vectors[_PROJECTED]
+        if _POOLER in self.vectors:
+            readouts["pooled"] = self.vectors[_POOLER]
+        if pooled_as:
+            pooled = readouts.get("pooled", readouts.get(pooled_as))
+            if pooled is not None:
+                readouts = {"pooled": pooled, pooled_as: pooled} | readouts
+        return readouts
+
+    @property
+    def unnamed(self) -> Tensors:
+        """The vectors whose names do not say which readout they are."""
+        return {name: vector for name, vector in self.vectors.items() if name not in (_POOLER, _PROJECTED)}
 
 
-class _ProcessorAlone(TorchBackend):
-    """Stands for the base of a folder that has no configuration of the model."""
+def _relative_distance(vectors: torch.Tensor, reference: torch.Tensor) -> float:
+    """The largest distance of a vector from its reference, as a fraction of the reference's length."""
+    return float(((vectors - reference).norm(dim=1) / reference.norm(dim=1)).max())
 
-    def __init__(self, source: ModelFiles, options: Options) -> None:
-        from latent_probes.encoders.backends.processors import image_processor, preprocessing_of
 
-        self.processor = image_processor(source.folder, options.trust_remote_code)
-        recorded = options.recorded_readout if options.recorded_readout in READOUTS else None
-        readout = options.readout or recorded or CUSTOM
+class _ProcessorOnly(TorchBackend):
+    """Takes the place of the base, for an export whose folder has an image processor but no model config."""
+
+    def __init__(self, files: ModelFiles, options: Options) -> None:
+        from latent_probes.encoders.backends.pretrained import image_processor, preprocessing_of
+
+        self.processor = image_processor(files.folder, options.trust_remote_code)
+        readout = options.readout_or(CUSTOM)
         super().__init__(torch.nn.Identity(), Description(readout, preprocessing_of(self.processor)), options)
 
     def preprocess(self, image: Image.Image) -> Tensors:
@@ -54,15 +107,20 @@ class _ProcessorAlone(TorchBackend):
 
 
 class ExportBackend(TorchBackend):
+    """Runs a graph. Each image gets the vector that it has alone, even if the graph mixes a batch's images."""
+
     def __init__(self, graph: Graph, base: TorchBackend, output: str, options: Options) -> None:
         description = Description(base.description.readout, base.description.preprocessing, notes=graph.notes)
         description.is_export, description.device = True, graph.device.partition(":")[0]
         description.dtype = str(graph.image.dtype).removeprefix("torch.")
         super().__init__(torch.nn.Identity(), description, options)
-        self.graph, self.base, self._output, self._asked = graph, base, output, options.readout
-        self.truncate_dim, takes_batches = base.truncate_dim, self._takes_batches()
-        self.batch_size = options.batch_size or graph.fixed_batch or (32 if graph.device != "cpu" else self.batch_size)
-        self._together = (graph.largest_batch or self.batch_size) if takes_batches else 1
+        self.graph, self.base, self._output_name, self._requested_readout = graph, base, output, options.readout
+        self.truncate_dim = base.truncate_dim
+        takes_batches = self._can_batch()  # it may also discover the graph's fixed batch size
+        self.batch_size = (
+            options.batch_size or graph.fixed_batch_size or (32 if graph.device != "cpu" else self.batch_size)
+        )
+        self._images_per_call = (graph.max_batch_size or self.batch_size) if takes_batches else 1
 
     def preprocess(self, image: Image.Image) -> Tensors:
         return self.base.preprocess(image)
@@ -71,126 +129,141 @@ class ExportBackend(TorchBackend):
         if note not in self.description.notes:
             self.description.notes.append(note)
 
-    def _alone(self, inputs: Tensors) -> torch.Tensor:
+    def _embed_alone(self, inputs: Tensors) -> torch.Tensor:
+        """The vector of one image, run as a batch of its own."""
         try:
             return self._read(self.batch([inputs]), False)["vector"]
         except ProbeError:
             raise
         except Exception as error:
-            cause = cause_of(error)
-            if not self._finds_its_batch(inputs, cause):
+            cause = short_error(error)
+            if not self._find_traced_batch(inputs, cause):
                 raise ProbeError(
                     f"{self.graph.spec} loads, but fails on pixels of shape {tuple(inputs['pixel_values'].shape)} "
                     f"({cause}). {self._remedy(cause)}"
                 ) from error
-        return self._alone(inputs)
+        return self._embed_alone(inputs)
 
-    def _finds_its_batch(self, inputs: Tensors, cause: str) -> bool:
-        """A trace may hold the size of its example's batch without saying so. The error mostly has that number."""
-        if self.graph.fixed_batch or not _SHAPE.search(cause):
+    def _find_traced_batch(self, inputs: Tensors, cause: str) -> bool:
+        """Try to get past a shape error by padding the batch, and return whether a size worked.
+
+        A trace can hard-code its example's batch size without declaring it. That number is usually in the error.
+        """
+        if self.graph.fixed_batch_size or not _SHAPE_ERROR.search(cause):
             return False
-        named = sorted(int(number) for number in re.findall(r"(?<![\w.])\d+|(?<=\dx)\d+", cause))
-        for size in dict.fromkeys(size for size in (*named, 2, 4, 8) if 1 < size <= _LARGEST_HIDDEN_BATCH):
-            self.graph.fixed_batch = size
+        numbers = sorted(int(number) for number in re.findall(r"(?<![\w.])\d+|(?<=\dx)\d+", cause))
+        for size in dict.fromkeys(size for size in (*numbers, 2, 4, 8) if 1 < size <= _MAX_TRACED_BATCH):
+            self.graph.fixed_batch_size = size
             with suppress(Exception):
                 self.graph.run(self.batch([inputs]))
-                self.graph.largest_batch = size
+                self.graph.max_batch_size = size
                 return True
-        self.graph.fixed_batch = None
+        self.graph.fixed_batch_size = None
         return False
 
     def _remedy(self, cause: str) -> str:
-        if _DEVICE.search(cause):
+        if _DEVICE_ERROR.search(cause):
             return (
                 f"It holds the device that it was exported on, and runs here on {self.graph.device}. Give that "
                 "--probe-device, or export it again on this one."
             )
-        if not _SHAPE.search(cause):
+        if not _SHAPE_ERROR.search(cause):
             return "Check that its own library can run it on this machine."
-        if self.graph.image.shape and all(self.graph.image.shape[1:]):  # it states its size, which the pixels have
+        if self.graph.image.shape and all(self.graph.image.shape[1:]):  # a fixed image size, which already fits
             return "Export it with one image as its example."
         return (
             "Export it with one image of that size as its example, or give the size that it was exported at, as in "
             "BASE(image_size=384)+FILE."
         )
 
-    def _takes_batches(self) -> bool:
-        """Whether a bold image and a faint one have the same vectors together as apart."""
+    def _can_batch(self) -> bool:
+        """Whether batching leaves the vectors unchanged. A graph with random output is refused.
+
+        The test pairs a high-contrast image with a faint one, which exposes scaling by the whole batch.
+        """
         faint = ANCHORS[3].draw().point(lambda value: 112 + value // 8)
         pair = [self.preprocess(image) for image in (ANCHORS[0].draw(), faint)]
-        apart = torch.cat([self._alone(one) for one in pair])
-        if _moved(self._alone(pair[0]), apart[:1]) > _HALF_ROUNDING:
+        apart = torch.cat([self._embed_alone(inputs) for inputs in pair])
+        if _relative_distance(self._embed_alone(pair[0]), apart[:1]) > _FLOAT16_TOLERANCE:
             raise ProbeError(
                 f"{self.graph.spec} gives two different vectors for one image. Export it after model.eval(), and "
                 "with any random masking turned off."
             )
-        if self.graph.largest_batch == 1:
+        if self.graph.max_batch_size == 1:
             return False
         try:
             together = self._read(self.batch(pair), False)["vector"]
-        except Exception:  # a trace may hold the size of its example's batch without saying so
+        except Exception:  # a trace can hard-code a batch size of one
             return False
         if together.shape != apart.shape:
             return False
-        moved = _moved(together, apart)
-        if moved > _HALF_ROUNDING and self.graph.image.dtype != torch.bfloat16:
+        distance = _relative_distance(together, apart)
+        if distance > _FLOAT16_TOLERANCE and self.graph.image.dtype != torch.bfloat16:
             self._note(_BATCH_NOTE)
-        return moved <= _ROUNDING
+        return distance <= _FLOAT32_TOLERANCE
 
     def run(self, inputs: Tensors, patches: bool, blocks: Collection[int]) -> Tensors:
-        starts = range(0, len(inputs["pixel_values"]), self._together)
-        parts = [self._read({k: t[at : at + self._together] for k, t in inputs.items()}, patches) for at in starts]
+        parts = []
+        for start in range(0, len(inputs["pixel_values"]), self._images_per_call):
+            batch = {name: tensor[start : start + self._images_per_call] for name, tensor in inputs.items()}
+            parts.append(self._read(batch, patches))
         return {kind: torch.cat([part[kind] for part in parts]) for kind in parts[0]}
 
-    def _sorted(self, inputs: Tensors) -> tuple[SortedOutputs, torch.Tensor | None]:
-        outputs = SortedOutputs.of(self.graph.spec, self.graph.run(inputs), self._output, self.graph.is_joint)
+    def _run_graph(self, inputs: Tensors) -> tuple[GraphOutputs, torch.Tensor | None]:
+        """The graph's outputs, and its grid of patches if the base knows their layout."""
+        outputs = GraphOutputs.of(self.graph.spec, self.graph.run(inputs), self._output_name, self.graph.takes_text)
         size = tuple(inputs["pixel_values"].shape[-2:])
         return outputs, None if outputs.hidden is None else self.base.grid_of(outputs.hidden, size)
 
     def _read(self, inputs: Tensors, patches: bool) -> Tensors:
-        outputs, grid = self._sorted(inputs)
-        return {"vector": self._vector(outputs, grid)} | ({"patches": grid} if patches and grid is not None else {})
+        outputs, grid = self._run_graph(inputs)
+        return {"vector": self._vector(outputs, grid)} | patch_output(grid, patches)
 
     def every_readout(self, inputs: Tensors) -> Tensors:
-        outputs, grid = self._sorted(inputs)
+        outputs, grid = self._run_graph(inputs)
         return outputs.readouts(grid, self.base.description.readout, self.base.pooled_as)
 
-    def _as_it_is(self, name: str, vectors: Tensors) -> torch.Tensor:
-        """Its name does not say which readout it is. It could even be a classifier's scores."""
+    def _unnamed_vector(self, name: str, vectors: Tensors) -> torch.Tensor:
+        """Use an output that is no known readout. The user is told, since it could even be class scores."""
         self._note(f"Its vector is its output {name!r}, of {vectors[name].shape[1]} numbers, taken as it is.")
         return vectors[name]
 
-    def _vector(self, outputs: SortedOutputs, grid: torch.Tensor | None) -> torch.Tensor:
+    def _vector(self, outputs: GraphOutputs, grid: torch.Tensor | None) -> torch.Tensor:
+        """Choose the image's vector among the graph's outputs, or raise and say how to choose."""
         readout = self.base.description.readout
-        present, unnamed = outputs.readouts(grid, readout, self.base.pooled_as), outputs.unnamed
-        meant = [name for name in unnamed if re.search("embed|feature|vector", name)]
-        if len(meant) == 1 and not (self._asked and readout in present):
-            return self._as_it_is(meant[0], unnamed)
-        if readout in present:
-            return present[readout]
+        available, unnamed = outputs.readouts(grid, readout, self.base.pooled_as), outputs.unnamed
+        likely = [name for name in unnamed if re.search("embed|feature|vector", name)]
+        if len(likely) == 1 and not (self._requested_readout and readout in available):
+            return self._unnamed_vector(likely[0], unnamed)
+        if readout in available:
+            return available[readout]
         if len(unnamed) == 1:
-            return self._as_it_is(next(iter(unnamed)), unnamed)
-        if not unnamed and outputs.vectors and not self._asked and (outputs.hidden is None or readout == CUSTOM):
+            return self._unnamed_vector(next(iter(unnamed)), unnamed)
+        if (
+            not unnamed
+            and outputs.vectors
+            and not self._requested_readout
+            and (outputs.hidden is None or readout == CUSTOM)
+        ):
             self.description.readout = CUSTOM
-            return present["projected" if "projected" in present else "pooled"]
+            return available["projected" if "projected" in available else "pooled"]
         lacks = "does not say which vector is meant" if readout == CUSTOM else f"gives no {readout} vector"
-        ways = [f"--probe-readout with {listed(present)}"] * bool(present)
-        ways += [f"BASE+FILE#OUTPUT with {listed(unnamed)}"] * bool(unnamed)
-        raise ProbeError(
-            f"{self.graph.spec} {lacks}. Export it with the vector that you search by as its one output"
-            f"{''.join(f', or give {way}' for way in ways)}."
-        )
+        remedy = "Export it with the vector that you search by as its one output"
+        if available:
+            remedy += f", or give --probe-readout with {listed(available)}"
+        if unnamed:
+            remedy += f", or give BASE+FILE#OUTPUT with {listed(unnamed)}"
+        raise ProbeError(f"{self.graph.spec} {lacks}. {remedy}.")
 
 
-def build(source: ModelFiles, options: Options, base: Any) -> ExportBackend:
-    spec, file = source.spec, source.weights[0]
+def build(files: ModelFiles, options: Options, base: Any) -> ExportBackend:
+    """`base` is the backend whose preprocessing and readout the export inherits, or None."""
+    spec, file = files.spec, files.weights[0]
     graph: Graph
-    if source.family == "onnx":
+    if files.family == "onnx":
         from latent_probes.encoders.backends.onnx_graphs import OnnxGraph
 
         graph = OnnxGraph(spec.text, file, options)
     else:
-        from latent_probes.encoders.backends.torch_programs import load_program
-
         graph = load_program(spec.text, file, options)
-    return ExportBackend(graph, base or _ProcessorAlone(source, options), spec.part, options)
+    return ExportBackend(graph, base or _ProcessorOnly(files, options), spec.part, options)

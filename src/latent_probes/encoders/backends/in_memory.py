@@ -1,4 +1,4 @@
-"""A torch model that the caller already holds. It runs where it is, and is not changed."""
+"""Backends for a torch model that the caller already holds. It runs on its own device, and is left unchanged."""
 
 from __future__ import annotations
 
@@ -11,16 +11,16 @@ from PIL import Image
 from latent_probes.encoders.architectures import TEXT_READOUTS, feeds_language_model
 from latent_probes.encoders.backends.runtime import Tensors, TorchBackend
 from latent_probes.encoders.backends.torch_private import unwrapped
-from latent_probes.encoders.base import CUSTOM, Description
-from latent_probes.encoders.engine import Options
-from latent_probes.encoders.texts import EmbedTexts, require_text_space
+from latent_probes.encoders.base import CUSTOM, Description, EmbedTexts
+from latent_probes.encoders.checks import require_text_space
+from latent_probes.encoders.devices import Options
 from latent_probes.errors import NotApplicableError, ProbeError
 
 _NO_TOKENIZER = "its tokenizer is unknown; pass processor=(preprocessing, tokenizer)"
 
 
 class ModuleBackend(TorchBackend):
-    """Any module from a batch of pixels to (n, d), with the transform that makes its input."""
+    """Any module from a batch of pixels to (n, d), with the user's transform as its preprocessing."""
 
     def __init__(self, name: str, model: Any, transform: Callable[..., Any], options: Options) -> None:
         super().__init__(model, Description(CUSTOM, "given"), options)
@@ -36,13 +36,11 @@ class ModuleBackend(TorchBackend):
         return {"vector": vectors.flatten(1)}
 
 
-def _transformers(name: str, model: Any, processor: Any, tokenizer: Any, options: Options) -> TorchBackend:
+def _transformers_backend(name: str, model: Any, processor: Any, tokenizer: Any, options: Options) -> TorchBackend:
     import transformers
 
-    from latent_probes.encoders.backends.llm_inputs import LlmInputBackend, reads_llm_input
-    from latent_probes.encoders.backends.processors import image_processor
-    from latent_probes.encoders.backends.text_towers import TransformersText
-    from latent_probes.encoders.backends.towers import TowerBackend
+    from latent_probes.encoders.backends.pretrained import image_processor
+    from latent_probes.encoders.backends.towers import LlmInputBackend, TowerBackend, TransformersText, reads_llm_input
 
     config = model.config
     if getattr(config, "mask_ratio", 0) and config.model_type == "vit_mae":
@@ -62,22 +60,21 @@ def _transformers(name: str, model: Any, processor: Any, tokenizer: Any, options
     def find_text_tower() -> EmbedTexts:
         require_text_space(backend.description.readout, TEXT_READOUTS[config.model_type])
         try:
-            found = tokenizer or transformers.AutoTokenizer.from_pretrained(model.name_or_path)
+            text_tokenizer = tokenizer or transformers.AutoTokenizer.from_pretrained(model.name_or_path)
         except (OSError, ValueError, TypeError, ImportError) as error:
             raise NotApplicableError(_NO_TOKENIZER) from error
-        if (
-            len(found) <= len(found.all_special_ids) + 2
-        ):  # from a folder without its files, transformers 5 makes an empty one
+        # For a folder without tokenizer files, transformers 5 returns an empty tokenizer instead of raising.
+        if len(text_tokenizer) <= len(text_tokenizer.all_special_ids) + 2:
             raise NotApplicableError(_NO_TOKENIZER)
-        return TransformersText(model, found)
+        return TransformersText(model, text_tokenizer)
 
     if config.model_type in TEXT_READOUTS and hasattr(model, "get_text_features"):
         backend.find_text_tower = find_text_tower
     return backend
 
 
-def _timm(name: str, model: Any, processor: Any, options: Options, settings: Any = None) -> TorchBackend:
-    """`settings` are the preprocessing that transformers' wrapper keeps in its configuration, and not on the model."""
+def _timm_backend(name: str, model: Any, processor: Any, options: Options, settings: Any = None) -> TorchBackend:
+    """`settings` is timm's data config, which transformers' wrapper keeps in its config instead of on the model."""
     from latent_probes.encoders.backends.timm_models import TimmBackend
 
     transform = processor
@@ -91,7 +88,7 @@ def _timm(name: str, model: Any, processor: Any, options: Options, settings: Any
     return TimmBackend(name, model, transform, options, settings)
 
 
-def _open_clip(name: str, model: Any, transform: Any, tokenizer: Any, options: Options) -> TorchBackend:
+def _open_clip_backend(name: str, model: Any, transform: Any, tokenizer: Any, options: Options) -> TorchBackend:
     import open_clip
 
     from latent_probes.encoders.backends.open_clip_models import OpenClipBackend, OpenClipText, image_tower
@@ -113,17 +110,23 @@ def _open_clip(name: str, model: Any, transform: Any, tokenizer: Any, options: O
 
 
 def wrap(name: str, model: Any, processor: Any, options: Options) -> TorchBackend | None:
-    """None for a module that takes Pillow images itself. `processor` may be a pair, with the tokenizer second."""
+    """The backend for a model of transformers, timm or open_clip, or for any module that comes with a `processor`.
+
+    Returns None for any other module, which then has to take Pillow images itself. `processor` may be a pair of
+    preprocessing and tokenizer.
+    """
     model = unwrapped(model)
     processor, tokenizer = processor if isinstance(processor, tuple) else (processor, None)
     if hasattr(getattr(model, "config", None), "model_type"):
         if hasattr(model, "get_base_model"):  # a PEFT wrapper, whose adapters live inside the base
             model = model.get_base_model()
         if model.config.model_type == "timm_wrapper":
-            return _timm(name, model.timm_model, processor, options, getattr(model.config, "pretrained_cfg", None))
-        return _transformers(name, model, processor, tokenizer, options)
+            return _timm_backend(
+                name, model.timm_model, processor, options, getattr(model.config, "pretrained_cfg", None)
+            )
+        return _transformers_backend(name, model, processor, tokenizer, options)
     if hasattr(model, "pretrained_cfg"):
-        return _timm(name, model, processor, options)
+        return _timm_backend(name, model, processor, options)
     if hasattr(getattr(model, "visual", None), "preprocess_cfg"):
-        return _open_clip(name, model, processor, tokenizer, options)
+        return _open_clip_backend(name, model, processor, tokenizer, options)
     return ModuleBackend(name, model, processor, options) if processor else None

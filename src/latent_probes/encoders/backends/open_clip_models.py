@@ -12,18 +12,25 @@ import torch
 from open_clip.transform import PreprocessCfg, image_transform_v2
 from PIL import Image
 
-from latent_probes.encoders.backends import renaming, weights
-from latent_probes.encoders.backends.runtime import Tensors, TorchBackend, TorchTextTower, choose_readout, place
+from latent_probes.encoders.backends import weights
+from latent_probes.encoders.backends.runtime import (
+    Tensors,
+    TorchBackend,
+    TorchTextTower,
+    choose_readout,
+    norm_output,
+    to_device,
+)
 from latent_probes.encoders.backends.state_files import read_state
 from latent_probes.encoders.base import Description
-from latent_probes.encoders.engine import Options
+from latent_probes.encoders.devices import Options
 from latent_probes.encoders.model_files import BORROWED_TEXT, ModelFiles
 from latent_probes.errors import NotApplicableError, ProbeError
 
-#: The settings that are about preprocessing, and not for the constructor.
+#: The settings that go to the preprocessing, and those that `create_model` takes as `force_NAME`.
 _PREPROCESSING = ("mean", "std", "interpolation", "resize_mode")
 _FORCED = ("quick_gelu", "image_size", "context_length")
-_USUAL_LENGTH = 77
+_DEFAULT_CONTEXT_LENGTH = 77
 
 
 def image_tower(spec: str, model: Any) -> Any:
@@ -36,7 +43,7 @@ def image_tower(spec: str, model: Any) -> Any:
 
 
 def _pooled(output: Any) -> Any:
-    """The tower of a model that also writes captions, such as CoCa, gives its tokens too."""
+    """The vector in an image tower's output. A captioning model, such as CoCa, also returns its tokens."""
     if isinstance(output, dict):
         return output["pooled"]
     return output[0] if isinstance(output, tuple) else output
@@ -54,13 +61,16 @@ class OpenClipBackend(TorchBackend):
         return {"pixel_values": self.transform(image)[None]}
 
     def run(self, inputs: Tensors, patches: bool, blocks: Collection[int]) -> Tensors:
-        mean = self.description.readout == "mean"
-        if not patches and not mean:
+        reads_mean = self.description.readout == "mean"
+        if not patches and not reads_mean:
             return {"vector": _pooled(self.model(inputs["pixel_values"]))}
         output = self.model.forward_intermediates(inputs["pixel_values"], indices=1, output_fmt="NCHW")
         grid = output["image_intermediates"][-1].permute(0, 2, 3, 1)
-        vector = grid.mean(dim=(1, 2)) if mean else output["image_features"]
-        return {"vector": vector} | ({"patches": grid} if patches else {})
+        vector = grid.mean(dim=(1, 2)) if reads_mean else output["image_features"]
+        if not patches:
+            return {"vector": vector}
+        is_transformer = hasattr(self.model, "transformer") or hasattr(getattr(self.model, "trunk", None), "pos_embed")
+        return {"vector": vector, "patches": grid} | norm_output(grid if is_transformer else None)
 
 
 class OpenClipText(TorchTextTower):
@@ -72,22 +82,23 @@ class OpenClipText(TorchTextTower):
         return self.model.encode_text(self.tokenizer(texts).to(self.device))
 
 
-def _name(source: ModelFiles) -> str:
-    return source.facts.get("architecture") or f"local-dir:{source.folder}"
+def _model_name(files: ModelFiles) -> str:
+    return files.settings.get("architecture") or f"local-dir:{files.folder}"
 
 
-def _create(source: ModelFiles, **told: Any) -> Any:
-    settings = {key: value for key, value in source.facts.items() if key != "architecture"} | told
-    settings |= source.spec.arguments
+def _create(files: ModelFiles, **overrides: Any) -> Any:
+    """The model with random weights. The SPEC's arguments win over `overrides`, and those over the tag's settings."""
+    settings = {key: value for key, value in files.settings.items() if key != "architecture"} | overrides
+    settings |= files.spec.arguments
     preprocessing = {key: settings.pop(key) for key in _PREPROCESSING if key in settings}
     forced = {f"force_{key}": settings.pop(key) for key in _FORCED if key in settings}
-    if source.spec.arguments.get("quick_gelu") is False:  # force_quick_gelu can only turn it on
+    if files.spec.arguments.get("quick_gelu") is False:  # force_quick_gelu can only turn it on
         settings["quick_gelu"] = False
     level = logging.root.manager.disable
     logging.disable(logging.WARNING)  # it warns that no weights were loaded; they are loaded afterwards
     try:
         return open_clip.create_model(
-            _name(source),
+            _model_name(files),
             load_weights=False,
             pretrained_text=False,
             force_preprocess_cfg=preprocessing,
@@ -97,48 +108,53 @@ def _create(source: ModelFiles, **told: Any) -> Any:
         logging.disable(level)
 
 
-def build(source: ModelFiles, options: Options) -> OpenClipBackend:
-    spec = source.spec
-    visual, notes = image_tower(spec.text, _create(source)), []
+def build(files: ModelFiles, options: Options) -> OpenClipBackend:
+    spec = files.spec
+    visual, notes = image_tower(spec.text, _create(files)), []
     if not spec.random:
-        whole = read_state(source.state or source.weights)
-        state = weights.unwrap(whole, visual.state_dict(), spec.text, spec.part).inside  # the rest is the text tower
+        checkpoint = read_state(files.state or files.weights)
+        state = weights.unwrap(
+            checkpoint, visual.state_dict(), spec.text, spec.part
+        ).inside  # the rest is the text tower
         size = visual.image_size
-        if side := renaming.trained_side(state, visual.state_dict(), size if isinstance(size, int) else size[0]):
-            visual = _create(source, image_size=side).visual
-            notes.append(renaming.side_note(side))
+        if side := weights.trained_side(state, visual.state_dict(), size if isinstance(size, int) else size[0]):
+            visual = _create(files, image_size=side).visual
+            notes.append(weights.side_note(side))
         notes += weights.unused_note(weights.load_exactly(visual, state, spec.text))
-        if spec.overlay and not weights.holds_text(whole):
+        if spec.overlay and not weights.holds_text(checkpoint):
             notes.append(BORROWED_TEXT)
-    backend = OpenClipBackend(spec.text, place(visual, options), None, options)
+    backend = OpenClipBackend(spec.text, to_device(visual, options), None, options)
     backend.description.notes += notes
     return backend
 
 
-def _tokenizer(source: ModelFiles) -> Any:
-    """Its length is the configuration's. A transformers text tower's own `context_length` is only its limit."""
-    given = source.spec.arguments
-    length = given.get("context_length") or given.get("force_context_length")
-    if "text_cfg" in given:
-        length = length or given["text_cfg"].get("context_length", _USUAL_LENGTH)
-    if not source.also_read or source.configs:
-        return open_clip.get_tokenizer(_name(source), context_length=length)
-    text = open_clip.get_model_config(_name(source))["text_cfg"]  # its tokenizer is read from the files in the key
+def _tokenizer(files: ModelFiles) -> Any:
+    """The tokenizer, at the config's context length. On a transformers text tower, that attribute is only a limit."""
+    arguments = files.spec.arguments
+    length = arguments.get("context_length") or arguments.get("force_context_length")
+    if "text_cfg" in arguments:
+        length = length or arguments["text_cfg"].get("context_length", _DEFAULT_CONTEXT_LENGTH)
+    if not files.also_read or files.configs:
+        return open_clip.get_tokenizer(_model_name(files), context_length=length)
+    # A hub tokenizer is built here, so that it is read from the files that the cache key covers.
+    text = open_clip.get_model_config(_model_name(files))["text_cfg"]
     mode = {"tokenizer_mode": text["tokenizer_mode"]} if "tokenizer_mode" in text else {}
-    length = length or text.get("context_length", _USUAL_LENGTH)
-    return open_clip.tokenizer.HFTokenizer(str(source.folder), length, **mode, **text.get("tokenizer_kwargs", {}))
+    length = length or text.get("context_length", _DEFAULT_CONTEXT_LENGTH)
+    return open_clip.tokenizer.HFTokenizer(str(files.folder), length, **mode, **text.get("tokenizer_kwargs", {}))
 
 
-def build_text(source: ModelFiles, options: Options) -> OpenClipText:
-    spec, model = source.spec, _create(source)
+def build_text(files: ModelFiles, options: Options) -> OpenClipText:
+    spec, model = files.spec, _create(files)
     model.visual = None
     if not spec.random:
-        whole = read_state(source.state or source.weights)
-        if not weights.holds_text(whole):
+        checkpoint = read_state(files.state or files.weights)
+        if not weights.holds_text(checkpoint):
             raise NotApplicableError("its weights hold no text tower")
-        own = model.state_dict()
-        tower = {key: own[key] for key in sorted(own, key=lambda key: "embedding" not in key)}  # the first layer first
-        state = weights.unwrap(whole, tower, spec.text, weights.text_part(whole, spec.part)).inside
-        scales = {key: tensor for key, tensor in own.items() if key.startswith("logit_")}  # no vector depends on them
+        expected = model.state_dict()
+        # `unwrap` recognises a tower by its first weight, so the embeddings go first.
+        tower = {key: expected[key] for key in sorted(expected, key=lambda key: "embedding" not in key)}
+        state = weights.unwrap(checkpoint, tower, spec.text, weights.text_part(checkpoint, spec.part)).inside
+        # No vector depends on the logit scale and bias, so the checkpoint need not have them.
+        scales = {key: tensor for key, tensor in expected.items() if key.startswith("logit_")}
         weights.load_exactly(model, state | scales, spec.text, ["visual"])
-    return OpenClipText(place(model, options), _tokenizer(source))
+    return OpenClipText(to_device(model, options), _tokenizer(files))

@@ -1,4 +1,4 @@
-"""A server that embeds images, in Infinity's form of the OpenAI embeddings API."""
+"""The backend for an embedding server that speaks Infinity's variant of the OpenAI embeddings API."""
 
 from __future__ import annotations
 
@@ -16,24 +16,22 @@ import urllib3
 from PIL import Image
 from pydantic import BaseModel, PositiveFloat, TypeAdapter, ValidationError
 
-from latent_probes.encoders.base import CUSTOM, Description, Images
-from latent_probes.encoders.engine import Outputs
+from latent_probes.encoders.base import CUSTOM, Description, EmbedTexts, Images, Outputs
 from latent_probes.encoders.redaction import redacted, without_secrets
-from latent_probes.encoders.texts import EmbedTexts
 from latent_probes.errors import EncoderError, NotApplicableError, ProbeError
 from latent_probes.numerics.distances import Array, unit
 from latent_probes.stimuli.study import ANCHORS
 
 #: Infinity refuses a request with more images.
-MOST_IMAGES = 32
-#: Of data URIs in one request, unless a single one is larger.
-MOST_BYTES = 8 * 10**6
+MAX_IMAGES = 32
+#: The limit on the data URIs in one request. A single larger image is sent alone.
+MAX_BYTES = 8 * 10**6
 TIMEOUT = "LATENT_PROBES_SERVER_TIMEOUT"
 
 
 class _Retry(urllib3.Retry):
     def increment(self, *arguments: Any, error: Exception | None = None, **named: Any) -> Self:  # type: ignore[override]
-        """A certificate that is not trusted will not be the next time either."""
+        """Do not retry after an untrusted certificate, which would only fail again."""
         for cause in error.args if error else ():
             if isinstance(cause, ssl.SSLCertVerificationError):
                 raise cause
@@ -65,17 +63,17 @@ def _data_uri(image: Image.Image, compress_level: int = 1) -> str:
     return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
-def _within_the_limits(images: Sequence[str], most_images: int) -> Iterator[list[str]]:
+def _split_requests(images: Sequence[str], max_images: int) -> Iterator[list[str]]:
     request: list[str] = []
     for image in images:
-        if request and (len(request) == most_images or sum(map(len, request)) + len(image) > MOST_BYTES):
+        if request and (len(request) == max_images or sum(map(len, request)) + len(image) > MAX_BYTES):
             yield request
             request = []
         request.append(image)
     yield request
 
 
-def _seconds() -> float:
+def _timeout() -> float:
     try:
         return TypeAdapter(PositiveFloat).validate_python(os.environ.get(TIMEOUT) or 60)
     except ValidationError:
@@ -83,23 +81,24 @@ def _seconds() -> float:
 
 
 class ServerBackend:
-    """After one request has failed for good, no other is sent, so that a run does not wait again for each probe."""
+    """Sends images to a server. Once a request has used up its retries, all later ones fail at once."""
 
     def __init__(self, url: str, model: str, token_variable: str, batch_size: int | None) -> None:
-        self.url, self.model, self.batch_size = url, model, min(batch_size or MOST_IMAGES, MOST_IMAGES)
-        self._variable, self._token = token_variable, os.environ.get(token_variable, "").strip()
+        self.url, self.model, self.batch_size = url, model, min(batch_size or MAX_IMAGES, MAX_IMAGES)
+        self._token_variable, self._token = token_variable, os.environ.get(token_variable, "").strip()
         if not re.fullmatch(r"[!-~]*", self._token):
             raise ProbeError(f"{token_variable} holds a space or a character outside ASCII. Set it to the token alone.")
         headers = {"Authorization": f"Bearer {self._token}"} if self._token else {}
-        self._pool = urllib3.PoolManager(headers=headers, timeout=_seconds(), retries=RETRIES)
+        self._pool = urllib3.PoolManager(headers=headers, timeout=_timeout(), retries=RETRIES)
         self._failure: str | None = None
         self._width: int | None = None
-        #: The model that its replies name.
-        self._served: str | None = None
+        #: The model name in the server's replies.
+        self._served_model: str | None = None
 
     def describe(self) -> Description:
-        is_another = self._served not in (None, self.model)
-        notes = [f"The server answered with its model {self._quoted(self._served)}."] * is_another
+        notes = []
+        if self._served_model not in (None, self.model):
+            notes.append(f"The server answered with its model {self._redact(self._served_model)}.")
         return Description(CUSTOM, notes=notes, device="server", dtype="unknown")
 
     def prepare(self, images: Images) -> Sequence[str]:
@@ -112,20 +111,21 @@ class ServerBackend:
         if self._failure is None:
             try:
                 if self._width is None:  # nothing has been sent yet
-                    self._require_reading_pixels()
+                    self._require_image_support()
                 return {"vector": self._embed(prepared)}
             except EncoderError as error:
                 self._failure = f"The server at {without_secrets(self.url)} {error}"
         raise EncoderError(self._failure)
 
     def _embed(self, images: Sequence[str]) -> list[Array]:
-        requests = _within_the_limits(images, self.batch_size)
-        return [vector for some in requests for vector in self._vectors(self._post(some), len(some))]
+        requests = _split_requests(images, self.batch_size)
+        return [vector for request in requests for vector in self._vectors(self._post(request), len(request))]
 
-    def _require_reading_pixels(self) -> None:
-        """A server for texts ignores `modality`, and embeds the characters of the data URI.
+    def _require_image_support(self) -> None:
+        """Refuse a text-only server, which ignores `modality` and embeds the data URI as a string.
 
-        Two files of the same pixels must lie close, beside one file sent twice and beside another image.
+        Two PNG encodings of one image must get nearly the same vector. The yardsticks are the server's noise, from one
+        file sent twice, and the distance to an unrelated image.
         """
         image, other = ANCHORS[2].draw(), ANCHORS[0].draw()
         files = [_data_uri(image), _data_uri(image), _data_uri(image, compress_level=0), _data_uri(other)]
@@ -137,17 +137,18 @@ class ServerBackend:
                 'route that takes "modality": "image", or wrap its own form of request in a py: factory.'
             )
 
-    def _quoted(self, said: object) -> str:
-        """A server's own words may repeat the request, with its token, its query and the user's pixels."""
-        text = str(said).replace(self._token, "...") if self._token else str(said)
+    def _redact(self, message: object) -> str:
+        """A server's message, safe to show. It may echo the request's token, query and image data."""
+        text = str(message).replace(self._token, "...") if self._token else str(message)
         return " ".join(re.sub(r"[\w+/=\\-]{60,}", "...", redacted(text, [self.url])).split())[:200]
 
     def _post(self, images: Sequence[str]) -> bytes:
         body = {"input": list(images), "modality": "image", "encoding_format": "float"}
-        body |= {"model": self.model} if self.model else {}
+        if self.model:
+            body["model"] = self.model
         content = json.dumps(body).encode()
         headers = {**self._pool.headers, "Content-Type": "application/json", "Content-Length": str(len(content))}
-        try:  # a file is sent block by block, so the timeout is for a silence and not for the whole upload
+        try:  # a file object is sent in blocks, so the timeout applies to each block and not to the whole upload
             reply = self._pool.request("POST", self.url, body=io.BytesIO(content), headers=headers, redirect=False)
         except ssl.SSLCertVerificationError as error:
             raise EncoderError(
@@ -155,20 +156,21 @@ class ServerBackend:
                 "of the authority that signed it, and check that it is in date and is for this host."
             ) from None
         except urllib3.exceptions.HTTPError as error:
-            cause = self._quoted(getattr(error, "reason", error))
+            cause = self._redact(getattr(error, "reason", error))
             raise EncoderError(
                 f"gave no reply ({cause}). Check that it is running. If it is slow, raise {TIMEOUT}."
             ) from None
         if reply.status != 200:
-            remedies = dict.fromkeys([401, 403], f"Set {self._variable} to a token that it accepts.")
+            remedies = dict.fromkeys([401, 403], f"Set {self._token_variable} to a token that it accepts.")
             remedies |= {413: "Lower --probe-batch-size.", 429: "Run again when it is less busy."}
             remedy = remedies.get(reply.status, "Check the address, the model's name and the server's log.")
             raise EncoderError(
-                f"answered {reply.status} ({self._quoted(reply.data.decode(errors='replace'))}). {remedy}"
+                f"answered {reply.status} ({self._redact(reply.data.decode(errors='replace'))}). {remedy}"
             )
         return reply.data
 
     def _vectors(self, content: bytes, count: int) -> np.ndarray:
+        """Parse and check a reply for `count` images, and return its vectors in the order of the request."""
         try:
             reply = _Reply.model_validate_json(content)
         except ValidationError as error:
@@ -177,11 +179,11 @@ class ServerBackend:
                 f"gave no list of embeddings ({'.'.join(map(str, first['loc'])) or 'the reply'}: {first['msg']}). "
                 "Check that the address is its embeddings route, and that it gives one vector for an image."
             ) from None
-        self._served = self._served or reply.model or None
-        if reply.model and reply.model != self._served:
+        self._served_model = self._served_model or reply.model or None
+        if reply.model and reply.model != self._served_model:
             raise EncoderError(
-                f"changed its model from {self._quoted(self._served)} to {self._quoted(reply.model)} during the run, "
-                "and two models' vectors cannot be mixed. Run again when it serves one."
+                f"changed its model from {self._redact(self._served_model)} to {self._redact(reply.model)} "
+                "during the run, and two models' vectors cannot be mixed. Run again when it serves one."
             )
         rows = sorted(reply.data, key=lambda row: row.index)
         if [row.index for row in rows] != list(range(count)):

@@ -1,4 +1,4 @@
-"""Savings that leave a transformer's vectors as they are, but for rounding."""
+"""Speed-ups for standard transformer towers that change their vectors only by rounding."""
 
 from __future__ import annotations
 
@@ -12,30 +12,31 @@ from transformers import AttentionInterface
 
 from latent_probes.encoders.backends.torch_private import PackedLinear, can_pack, has_bfloat16_without_amx
 
-#: Models whose blocks are known to use their linear layers by calling them, and to act token by token
-#: everywhere but in attention.
+#: The towers that these speed-ups are safe for: their blocks call their linear layers as modules, and mix tokens only
+#: in attention.
 PLAIN_TRANSFORMERS = ("vit", "deit", "dinov2", "dinov2_with_registers", "clip_vision_model", "siglip_vision_model")
 
 
 def packing_pays(dtype: str) -> bool:
-    """With AVX2 alone, oneDNN is a tenth slower than torch's usual product.
+    """Whether oneDNN's packed linear layers are faster here. With only AVX2 they are a tenth slower.
 
-    Timing both here would let the last digits vary from run to run, so the instruction set decides.
+    The instruction set decides, since timing both would let the last digits of a vector vary from run to run.
     """
     return dtype in ("float32", "bfloat16") and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def plain_blocks(tower: nn.Module) -> list[Any]:
+    """The tower's blocks that have an MLP and a separate query projection."""
     return [module for module in tower.modules() if hasattr(module, "mlp") and _attention(module) is not None]
 
 
 def _attention(block: nn.Module) -> Any:
-    found = getattr(block, "self_attn", None) or getattr(block, "attention", None)
-    return found if hasattr(found, "q_proj") else None
+    attention = getattr(block, "self_attn", None) or getattr(block, "attention", None)
+    return attention if hasattr(attention, "q_proj") else None
 
 
 def pack_linear_layers(tower: nn.Module) -> None:
-    """For the CPU. A GELU is fused into the layer before it."""
+    """Replace the blocks' linear layers by `PackedLinear`, and fuse each GELU into the layer before it."""
     if not can_pack(next(tower.parameters()).dtype):
         return
     for block in plain_blocks(tower):
@@ -50,14 +51,14 @@ def pack_linear_layers(tower: nn.Module) -> None:
 
 
 def plain_attention_pays(dtype: str) -> bool:
-    """With AVX-512's bfloat16 instructions and no AMX, torch's fused attention takes twice as long as two products."""
+    """Whether two matrix products beat torch's fused attention. With AVX-512 bfloat16 and no AMX, they halve it."""
     return dtype == "bfloat16" and has_bfloat16_without_amx()
 
 
 def _plain_attention(
     _: nn.Module, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, *__: Any, scaling: float, **___: Any
 ) -> tuple[torch.Tensor, None]:
-    """These towers mask nothing. The library's own eager attention is slower, as it copies the scores to float32."""
+    """Attention without a mask. transformers' own eager attention is slower, as it casts the scores to float32."""
     key = key - key.mean(dim=2, keepdim=True)  # the softmax ignores this shift, and smaller scores round better
     weights = torch.softmax((query * scaling) @ key.transpose(2, 3), dim=-1)
     return (weights @ value).transpose(1, 2).contiguous(), None
@@ -70,9 +71,9 @@ def use_plain_attention(tower: Any) -> None:
 
 @contextmanager
 def class_token_only(block: Any) -> Iterator[None]:
-    """Within this block, compute queries, the attention output and the MLP for the first token alone.
+    """Make a block compute its queries, attention output and MLP for the first token only.
 
-    Its result is broadcast over the others, so only the first token is right afterwards.
+    That token's result is broadcast over the others, so the block's output is right only for the first token.
     """
     attention = _attention(block)
     length = 0
@@ -92,7 +93,7 @@ def class_token_only(block: Any) -> Iterator[None]:
         yield
 
 
-def tune_for_the_cpu(tower: nn.Module, dtype: str) -> None:
+def optimise_for_cpu(tower: nn.Module, dtype: str) -> None:
     if packing_pays(dtype):
         pack_linear_layers(tower)
     if plain_attention_pays(dtype):

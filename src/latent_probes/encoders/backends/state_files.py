@@ -1,4 +1,7 @@
-"""Reading the tensors of a checkpoint, without running anything that it names."""
+"""Reading the tensors of a checkpoint without running any code in it.
+
+Files are loaded with `weights_only`. Other classes that a pickle names are replaced by inert placeholders.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +20,7 @@ import safetensors.torch
 import torch
 
 from latent_probes.encoders.backends.runtime import Tensors
-from latent_probes.encoders.formats import foreign, head_of, program_kind, zipped_names
+from latent_probes.encoders.formats import first_bytes, program_kind, unsupported_format, zipped_names
 from latent_probes.errors import ProbeError, listed, one_line
 
 _WRAPPERS = re.compile(
@@ -25,17 +28,17 @@ _WRAPPERS = re.compile(
 )
 _TRAINING_STATE = re.compile(r"optim|sched|scaler|rng|random|callbacks|loops|hyper_parameters")
 _SAVE_AGAIN = "Save the weights alone, with torch.save(model.state_dict(), ...) or as safetensors."
-#: How torch's two formats start: as a zip archive, and with its pickled magic number.
-_STARTS = (b"PK", b"\x80\x02\x8a\x0a")
-#: torch cannot list what a file in its old format names, so such a file is allowed these.
-_USUAL = [
+#: The first bytes of torch's two formats: a zip archive, and the legacy pickle.
+_TORCH_MAGIC = (b"PK", b"\x80\x02\x8a\x0a")
+#: torch cannot list the globals of a legacy file, so these common ones get placeholders.
+_LEGACY_GLOBALS = [
     *(f"numpy.{core}.multiarray.{name}" for core in ("core", "_core") for name in ("scalar", "_reconstruct")),
     *("numpy.dtype", "numpy.ndarray", "argparse.Namespace", "pathlib.PosixPath", "pathlib.PurePosixPath"),
 ]
 
 
-class _Skipped:
-    """Stands in for a class or function that the file names, which is neither imported nor called."""
+class _Placeholder:
+    """Replaces a class or function that the file names, which is neither imported nor called."""
 
     def __init__(self, *_: object) -> None:
         pass
@@ -44,40 +47,44 @@ class _Skipped:
         pass
 
 
-class _SkippedMapping:
-    """The same for what may be a subclass of dict, since torch puts items into plain dictionaries only."""
+class _MappingPlaceholder:
+    """Replaces what may be a subclass of dict. It builds a real dict, since torch sets items only on those."""
 
     def __new__(cls, *arguments: object) -> Any:
         is_a_value = any(isinstance(argument, str | int) for argument in arguments)  # an enum, say, which may be a key
-        return _Skipped() if is_a_value else OrderedDict()
+        return _Placeholder() if is_a_value else OrderedDict()
 
 
-class _SkippedList:
-    """The same for a deque or a subclass of list."""
+class _ListPlaceholder:
+    """Replaces a deque or a subclass of list."""
 
     def __new__(cls, *arguments: object) -> Any:
-        return _Skipped() if len(arguments) == 1 and isinstance(arguments[0], str | int) else []
+        return _Placeholder() if len(arguments) == 1 and isinstance(arguments[0], str | int) else []
 
 
-def _refusal(file: Path, error: Exception, names: Sequence[str]) -> ProbeError:
-    """Only a file that starts as a checkpoint does, and is not whole, is called damaged."""
-    head, members = head_of(file), zipped_names(file)
-    if said := foreign(file):
-        return ProbeError(said)
+def _explain_failure(file: Path, error: Exception, names: Sequence[str]) -> ProbeError:
+    """The error for a file that could not be loaded. It says "damaged" only for a broken file of a known format."""
+    head, members = first_bytes(file), zipped_names(file)
+    if message := unsupported_format(file):
+        return ProbeError(message)
     if protocol := _newer_protocol(file, head, members):
         return ProbeError(
             f"{file} is a pickle of protocol {protocol}, which torch cannot read without running it. {_SAVE_AGAIN}"
         )
-    if isinstance(error, pickle.UnpicklingError) and (names := re.findall(r"GLOBAL (\S+)", str(error)) or names):
-        return _pickled(file, names)
+    if isinstance(error, pickle.UnpicklingError):
+        names = re.findall(r"GLOBAL (\S+)", str(error)) or names
+        if names:
+            return _pickled_object_error(file, names)
     if members and not any(name.endswith("/data.pkl") for name in members):
         return ProbeError(f"{file} is an archive of {listed(members, 2)}, and no checkpoint. {_SAVE_AGAIN}")
-    if not _is_whole(file, members) and (len(head) < 16 or head.startswith(_STARTS) or file.suffix == ".safetensors"):
+    if not _is_intact_zip(file, members) and (
+        len(head) < 16 or head.startswith(_TORCH_MAGIC) or file.suffix == ".safetensors"
+    ):
         return ProbeError(f"{file} is truncated or damaged ({one_line(error)}). Copy or save it again.")
     return ProbeError(f"{file} is no checkpoint that torch can read safely ({one_line(error)}). {_SAVE_AGAIN}")
 
 
-def _is_whole(file: Path, members: list[str]) -> bool:
+def _is_intact_zip(file: Path, members: list[str]) -> bool:
     if members:
         with suppress(zipfile.BadZipFile, zlib.error, EOFError), zipfile.ZipFile(file) as archive:
             return archive.testzip() is None
@@ -85,43 +92,49 @@ def _is_whole(file: Path, members: list[str]) -> bool:
 
 
 def _newer_protocol(file: Path, head: bytes, members: list[str]) -> int | None:
+    """The file's pickle protocol if it is 3 or later, which `weights_only` cannot read."""
     if pickles := [name for name in members if name.endswith("/data.pkl")]:
         with suppress(zipfile.BadZipFile), zipfile.ZipFile(file) as archive, archive.open(pickles[0]) as stream:
             head = stream.read(2)
     return head[1] if head[:2] in (b"\x80\x03", b"\x80\x04", b"\x80\x05") and file.suffix != ".safetensors" else None
 
 
-def _pickled(file: Path, names: Sequence[str]) -> ProbeError:
+def _pickled_object_error(file: Path, names: Sequence[str]) -> ProbeError:
     return ProbeError(f"{file} holds a pickled {listed(names, 2)}, and unpickling that could run code. {_SAVE_AGAIN}")
 
 
-def _unpickle(file: Path, names: Sequence[str], mapped: bool) -> Any:
-    def load(stand_ins: list[Any]) -> Any:
-        with torch.serialization.safe_globals(stand_ins):
-            return torch.load(file, map_location="cpu", weights_only=True, mmap=mapped)
+def _unpickle(file: Path, names: Sequence[str], mmap: bool) -> Any:
+    """Load a torch file with placeholders for the `names`. Unknown classes are tried as objects, dicts and lists."""
 
-    for container in (_Skipped, _SkippedMapping):
+    def load(placeholders: list[Any]) -> Any:
+        with torch.serialization.safe_globals(placeholders):
+            return torch.load(file, map_location="cpu", weights_only=True, mmap=mmap)
+
+    for default in (_Placeholder, _MappingPlaceholder):
         with suppress(pickle.UnpicklingError, TypeError):
-            return load([(_stand_in(name, container), name) for name in names])
-    return load([(_stand_in(name, _SkippedList), name) for name in names])
+            return load([(_placeholder_for(name, default), name) for name in names])
+    return load([(_placeholder_for(name, _ListPlaceholder), name) for name in names])
 
 
-def _stand_in(name: str, container: type) -> type:
-    """`container` is for a name that may be any kind of class."""
+def _placeholder_for(name: str, default: type) -> type:
+    """The placeholder for a global. `default` is used if its name does not show what kind of class it is."""
     if name == "collections.deque" or name.endswith("List"):
-        return _SkippedList
-    return _Skipped if name.startswith(("numpy.", "functools.", "torch.")) else container
+        return _ListPlaceholder
+    return _Placeholder if name.startswith(("numpy.", "functools.", "torch.")) else default
 
 
 def _tensors(content: Any, prefix: str = "") -> Iterator[tuple[str, torch.Tensor]]:
-    for key, value in content.items() if isinstance(content, Mapping) else ():
+    """The tensors in nested mappings, by dotted key, without wrappers' prefixes or optimiser state."""
+    if not isinstance(content, Mapping):
+        return
+    for key, value in content.items():
         if isinstance(value, torch.Tensor):
             yield _WRAPPERS.sub("", f"{prefix}{key}"), value
         elif not _TRAINING_STATE.search(str(key)):
             yield from _tensors(value, f"{prefix}{key}.")
 
 
-def _read(file: Path, mapped: bool) -> Tensors:
+def _read(file: Path, mmap: bool) -> Tensors:
     names: list[str] = []
     if kind := program_kind(file):
         raise ProbeError(
@@ -129,33 +142,33 @@ def _read(file: Path, mapped: bool) -> Tensors:
             "--probe-trust-remote-code. Otherwise give the model's state dict."
         )
     try:
-        if file.suffix == ".safetensors" or head_of(file).startswith(b'{"', 8):
+        if file.suffix == ".safetensors" or first_bytes(file).startswith(b'{"', 8):
             return dict(_tensors(safetensors.torch.load_file(file)))
         if zipped := zipfile.is_zipfile(file):
             names = sorted(torch.serialization.get_unsafe_globals_in_checkpoint(file))
-        state = dict(_tensors(_unpickle(file, names if zipped else _USUAL, mapped and zipped)))
+        state = dict(_tensors(_unpickle(file, names if zipped else _LEGACY_GLOBALS, mmap and zipped)))
     except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
         raise ProbeError(f"Cannot read {file} ({one_line(error)}). Check the path.") from error
     except Exception as error:
-        raise _refusal(file, error, names) from error
+        raise _explain_failure(file, error, names) from error
     if names and not state:
-        raise _pickled(file, names)
+        raise _pickled_object_error(file, names)
     return state
 
 
-def read_state(files: Sequence[Path], mapped: bool = False) -> Tensors:
-    """Every tensor of the files, with nested dictionaries joined by dots and optimiser state left out.
+def read_state(files: Sequence[Path], mmap: bool = False) -> Tensors:
+    """All tensors of these files as one flat state dict, without optimiser state.
 
-    A `mapped` tensor is read from the disk when it is used, as those of a safetensors file always are.
+    With `mmap`, a torch file's tensors are read from disk only when they are used, as safetensors always are.
     """
-    state = {key: t for file in files if file.suffix != ".json" for key, t in _read(file, mapped).items()}
+    state = {key: t for file in files if file.suffix != ".json" for key, t in _read(file, mmap).items()}
     if not state:
         raise ProbeError(f"{files[0]} holds no state dict. Save it with torch.save(model.state_dict(), ...).")
     return state
 
 
-def require_whole(files: Iterable[Path]) -> None:
-    """Name a damaged file here, since the library that meets it later would not."""
+def require_readable(files: Iterable[Path]) -> None:
+    """Raise a clear error for a damaged file, before a library fails on it without naming it."""
     for file in files:
         if file.suffix != ".json":
-            _read(file, mapped=True)
+            _read(file, mmap=True)

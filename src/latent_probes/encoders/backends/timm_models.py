@@ -12,26 +12,29 @@ import timm
 import torch
 from PIL import Image
 
-from latent_probes.encoders.backends import renaming, weights
+from latent_probes.encoders.backends import weights
 from latent_probes.encoders.backends.runtime import (
     Tensors,
     TorchBackend,
     block_outputs,
     choose_readout,
+    norm_output,
     patch_mean,
-    place,
+    patch_output,
+    recorded_tokens,
+    to_device,
 )
 from latent_probes.encoders.backends.state_files import read_state
 from latent_probes.encoders.base import Description
-from latent_probes.encoders.engine import Options
+from latent_probes.encoders.devices import Options
 from latent_probes.encoders.model_files import ModelFiles
 
-#: The arguments of a SPEC that are about preprocessing, and not for the constructor.
+#: The SPEC arguments that go to the preprocessing instead of the constructor.
 _PREPROCESSING = ("input_size", "mean", "std", "interpolation", "crop_pct", "crop_mode")
 
 
 class TimmBackend(TorchBackend):
-    """Without a `transform`, it is made from timm's data `settings`, which by default are the model's own."""
+    """A timm model. Without a `transform`, one is made from the data config `settings`, or else the model's own."""
 
     def __init__(
         self,
@@ -67,11 +70,12 @@ class TimmBackend(TorchBackend):
         def read_block(number: int, _: object, __: object, state: Any) -> None:
             if isinstance(state, torch.Tensor):
                 state = state.clone()  # the next layer may work in place
-                outputs.update(
-                    block_outputs(number, state, self._grid(state), self.reads_class_token and state.ndim == 3, patches)
-                )
+                class_token = self.reads_class_token and state.ndim == 3
+                outputs.update(block_outputs(number, state, self._grid(state), class_token, patches))
 
+        last_block = next(reversed(self._blocks()), None) if patches else None
         with ExitStack() as hooks:
+            last_states = hooks.enter_context(recorded_tokens(last_block))
             for number, module in enumerate(self._blocks() if blocks else [], start=1):
                 if number in blocks:
                     hooks.enter_context(module.register_forward_hook(partial(read_block, number)))
@@ -83,13 +87,15 @@ class TimmBackend(TorchBackend):
             vector = features[:, 0]
         else:
             vector = patch_mean(features, grid)
-        return outputs | {"vector": vector} | ({"patches": grid} if patches and grid is not None else {})
+        if last_states:
+            outputs |= norm_output(self._grid(last_states[-1]))
+        return outputs | {"vector": vector} | patch_output(grid, patches)
 
     def grid_of(self, hidden: torch.Tensor, size: tuple[int, ...]) -> torch.Tensor | None:
         return self._grid(hidden)
 
     def _blocks(self) -> list[torch.nn.Module]:
-        """The modules at which timm itself takes features."""
+        """The modules whose outputs timm's own feature extraction returns."""
         modules = dict(self.model.named_modules())
         names = [entry["module"] for entry in getattr(self.model, "feature_info", [])]
         return [modules[name] for name in names] if all(name in modules for name in names) else []
@@ -105,47 +111,50 @@ class TimmBackend(TorchBackend):
         return features[:, leading:].unflatten(1, size)
 
 
-def _create(source: ModelFiles, arguments: dict[str, Any]) -> Any:
-    name = source.facts.get("name") or f"local-dir:{source.folder}"
+def _create(files: ModelFiles, arguments: dict[str, Any]) -> Any:
+    """The model with random weights and no classifier."""
+    name = files.settings.get("name") or f"local-dir:{files.folder}"
     preprocessing = {key: value for key, value in arguments.items() if key in _PREPROCESSING}
-    given = {"num_classes": 0} | {key: value for key, value in arguments.items() if key not in _PREPROCESSING}
-    size = given.pop("img_size", None) or preprocessing.get("input_size", [])[1:]
-    model = timm.create_model(name, pretrained=False, **given)
+    constructor = {"num_classes": 0} | {key: value for key, value in arguments.items() if key not in _PREPROCESSING}
+    size = constructor.pop("img_size", None) or preprocessing.get("input_size", [])[1:]
+    model = timm.create_model(name, pretrained=False, **constructor)
     if size:
         sides = [size, size] if isinstance(size, int) else size
         preprocessing["input_size"] = (3, *sides)
         if model.pretrained_cfg.get("fixed_input_size") or hasattr(model, "pos_embed"):  # the others take any size
-            model = timm.create_model(name, pretrained=False, img_size=tuple(sides), **given)
+            model = timm.create_model(name, pretrained=False, img_size=tuple(sides), **constructor)
     model.pretrained_cfg = model.pretrained_cfg | preprocessing
     return model
 
 
-def _told_by_weights(state: Tensors, model: Any) -> dict[str, Any]:
-    """The constructor arguments that the weights show the model to have been trained with."""
-    own = model.state_dict()
+def _arguments_from_weights(state: Tensors, model: Any) -> dict[str, Any]:
+    """The constructor arguments that the checkpoint's keys and shapes imply."""
+    expected = model.state_dict()
     arguments: dict[str, Any] = {}
-    if side := renaming.trained_side(state, own, model.pretrained_cfg["input_size"][-1]):
+    if side := weights.trained_side(state, expected, model.pretrained_cfg["input_size"][-1]):
         arguments["img_size"] = side
     if isinstance(model, timm.models.VisionTransformer):
-        if "blocks.0.ls1.gamma" in state.keys() - own.keys():
+        if "blocks.0.ls1.gamma" in state.keys() - expected.keys():
             arguments["init_values"] = 1.0
-        if "fc_norm.weight" in state.keys() - own.keys() and "norm.weight" not in state:  # as a fine-tuned MAE has
+        if "fc_norm.weight" in state.keys() - expected.keys() and "norm.weight" not in state:  # as a fine-tuned MAE has
             arguments["global_pool"] = "avg"
     return arguments
 
 
-def build(source: ModelFiles, options: Options) -> TimmBackend:
-    spec = source.spec
-    model, notes = _create(source, spec.arguments), []
+def build(files: ModelFiles, options: Options) -> TimmBackend:
+    spec = files.spec
+    model, notes = _create(files, spec.arguments), []
     if not spec.random:
-        found = weights.unwrap(read_state(source.state or source.weights), model.state_dict(), spec.text, spec.part)
-        state = renaming.dinov2_for_timm(found.inside, model.state_dict())
-        if told := {key: value for key, value in _told_by_weights(state, model).items() if key not in spec.arguments}:
-            model = _create(source, told | spec.arguments)
-            notes.append(f"To fit its weights, it is built with {', '.join(f'{k}={v}' for k, v in told.items())}.")
+        unwrapped = weights.unwrap(read_state(files.state or files.weights), model.state_dict(), spec.text, spec.part)
+        state = weights.dinov2_for_timm(unwrapped.inside, model.state_dict())
+        implied = _arguments_from_weights(state, model)
+        inferred = {key: value for key, value in implied.items() if key not in spec.arguments}
+        if inferred:
+            model = _create(files, inferred | spec.arguments)
+            notes.append(f"To fit its weights, it is built with {', '.join(f'{k}={v}' for k, v in inferred.items())}.")
         classifiers = model.pretrained_cfg.get("classifier") or "head"
         heads = [name.partition(".")[0] for name in ([classifiers] if isinstance(classifiers, str) else classifiers)]
-        notes += weights.unused_note([*found.outside, *weights.load_exactly(model, state, spec.text, heads)])
-    backend = TimmBackend(spec.text, place(model, options), None, options)
+        notes += weights.unused_note([*unwrapped.outside, *weights.load_exactly(model, state, spec.text, heads)])
+    backend = TimmBackend(spec.text, to_device(model, options), None, options)
     backend.description.notes += notes
     return backend

@@ -1,4 +1,4 @@
-"""Every use of torch's private names. Where one is absent, the caller takes the plain path."""
+"""The only module that uses torch's private names. If one is missing, callers fall back on the public way."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ class PackedLinear(nn.Module):
 
 
 def can_pack(dtype: torch.dtype) -> bool:
-    """The operators are tried, with and without an activation, before they are trusted."""
+    """Whether `PackedLinear` works in this torch, tested against `nn.Linear` with and without a fused GELU."""
     linear, x = nn.Linear(16, 16, dtype=dtype), torch.ones(2, 3, 16, dtype=dtype)
     try:
         packed, tolerance = PackedLinear(linear), 16 * torch.finfo(dtype).eps
@@ -41,7 +41,7 @@ def has_bfloat16_without_amx() -> bool:
 
 
 def unwrapped(model: Any) -> Any:
-    """The module inside `torch.compile`'s wrapper and the parallel ones."""
+    """The module inside any `torch.compile`, DataParallel and DistributedDataParallel wrappers."""
     if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
         return unwrapped(model.module)
     return unwrapped(model._orig_mod) if hasattr(model, "_orig_mod") else model

@@ -10,14 +10,14 @@ import numpy as np
 
 from latent_probes.encoders.base import Encoder
 from latent_probes.encoders.fix_file import Origin, is_a_fix, read_fix, read_origin
-from latent_probes.encoders.opening import Opening
 from latent_probes.encoders.redaction import public_spec, without_secrets
-from latent_probes.encoders.registry import Source
+from latent_probes.encoders.registry import Opening, Source
 from latent_probes.encoders.spec import Spec
 from latent_probes.encoders.views import MappedEncoder
 from latent_probes.errors import EncoderError, NotApplicableError, ProbeError
 from latent_probes.numerics.distances import Array
 
+#: Why a fix gives no text vectors, by its `Origin.text`.
 _NO_TEXT = {
     "lost": "harms search by text, so it gives no text vectors. Search by text with the plain model and its index",
     "unmeasured": "was not measured on text, so it gives no text vectors. "
@@ -29,12 +29,17 @@ def _digest(array: Array) -> str:
     return hashlib.sha256(array.astype("<f8").tobytes()).hexdigest()
 
 
-def _other_weights(origin: Origin, base: Encoder, file: Path) -> list[str]:
-    """Where either side has no fingerprint, only the names can be compared."""
-    known, fitted = origin.fingerprint and base.fingerprint, public_spec(origin.spec)
-    if origin.fingerprint != base.fingerprint if known else fitted != public_spec(base.spec):
-        return [f"{file.name} was fitted on other weights, those of {fitted}. Its gain is not proven on these."]
-    if origin.readout != (readout := base.describe().readout):
+def _mismatch_notes(origin: Origin, base: Encoder, file: Path) -> list[str]:
+    """A note if the fix was fitted on other weights or another readout. Without fingerprints, SPECs are compared."""
+    fitted_on = public_spec(origin.spec)
+    if origin.fingerprint and base.fingerprint:
+        same_weights = origin.fingerprint == base.fingerprint
+    else:
+        same_weights = fitted_on == public_spec(base.spec)
+    if not same_weights:
+        return [f"{file.name} was fitted on other weights, those of {fitted_on}. Its gain is not proven on these."]
+    readout = base.describe().readout
+    if origin.readout != readout:
         return [f"{file.name} was fitted on the readout {origin.readout}. Its gain is not proven on {readout}."]
     return []
 
@@ -43,11 +48,12 @@ def _open(spec: Spec, opening: Opening) -> Encoder:
     assert spec.base and spec.overlay
     if spec.part:
         raise ProbeError(f"In {spec.text}, a fix has no parts. Remove #{spec.part}.")
-    mean, matrix, text_mean = read_fix(file := spec.overlay)
+    file = spec.overlay
+    mean, matrix, text_mean = read_fix(file)
     base, origin = opening.base(spec.base), read_origin(file)
-    text = origin.text if origin else None
+    text_outcome = origin.text if origin else None
 
-    def of_its_width(vectors: Array) -> Array:
+    def checked_width(vectors: Array) -> Array:
         if vectors.shape[1] != len(matrix):
             raise EncoderError(
                 f"{file.name} is a fix for vectors of {len(matrix)} numbers, and {base.spec} gives "
@@ -57,10 +63,10 @@ def _open(spec: Spec, opening: Opening) -> Encoder:
 
     def prepare_text(vectors: Array) -> Array:
         if text_mean is not None:
-            return np.asarray(of_its_width(vectors) - text_mean + mean)  # the map then takes `mean` off again
-        if text in _NO_TEXT:
-            raise NotApplicableError(f"{file.name} {_NO_TEXT[text]}")
-        if origin:  # an index or a baseline may rest on the vectors that this file has always given
+            return np.asarray(checked_width(vectors) - text_mean + mean)  # the map subtracts `mean`
+        if text_outcome in _NO_TEXT:
+            raise NotApplicableError(f"{file.name} {_NO_TEXT[text_outcome]}")
+        if origin:  # a file of release 0.3.0 keeps its text vectors, since an index or a baseline may use them
             warnings.warn(
                 f"{file.name} is from release {origin.version}, and centres text on the images' mean, which can "
                 "harm search by text. Make the fix again.",
@@ -69,18 +75,20 @@ def _open(spec: Spec, opening: Opening) -> Encoder:
         return vectors
 
     key = f"fix {matrix.shape} {_digest(np.vstack([mean, matrix.T]))}"
-    if text_mean is not None or text:
-        key += f" text {text if text_mean is None else _digest(text_mean)}"
+    if text_mean is not None:
+        key += f" text {_digest(text_mean)}"
+    elif text_outcome:
+        key += f" text {text_outcome}"
     encoder = MappedEncoder(
         base,
-        lambda vectors: (of_its_width(vectors) - mean) @ matrix,
+        lambda vectors: (checked_width(vectors) - mean) @ matrix,
         spec=without_secrets(spec.text),
         key=key,
         prepare_text=prepare_text,
     )
     if origin:
         encoder.fitted_on |= set(origin.photos)
-        encoder.notes = _other_weights(origin, base, file)
+        encoder.notes = _mismatch_notes(origin, base, file)
     return encoder
 
 

@@ -1,0 +1,189 @@
+"""Splits: recognising them in the names of folders, files and columns, and deciding which searches which."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
+
+from latent_probes.data.columns import ColumnRoles
+from latent_probes.data.dataset import PhotoDataset, PhotoRecord
+from latent_probes.data.files import subfolders, walk
+from latent_probes.data.tables import MISSING, Table, canonical
+from latent_probes.errors import DataError, listed
+
+#: The splits of rows whose `is_query` and `is_gallery` are both true, and both false.
+QUERY_AND_GALLERY, NEITHER = "query and gallery", "neither"
+_SPLITS_BY_FLAGS = {
+    (True, True): QUERY_AND_GALLERY,
+    (True, False): "query",
+    (False, True): "gallery",
+    (False, False): NEITHER,
+}
+#: The words in the name of each kind of split. A name with words of several kinds is of the first.
+_WORDS_BY_KIND = {
+    "query": {"query", "queries", "probe"},
+    "gallery": {"gallery", "index", "database", "reference", "db"},
+    "train": {"train", "training", "trainval"},
+    "val": {"val", "valid", "validation", "dev", "eval"},
+    "test": {"test", "testing", "holdout"},
+}
+_BOOLEANS = dict.fromkeys(["true", "t", "yes", "y", "1"], True) | dict.fromkeys(["false", "f", "no", "n", "0"], False)
+
+
+def split_kind(name: str) -> str | None:
+    """`train` for Training, train2017 or seg_train, and so on. None for a name that is not a split's."""
+    words = re.findall("[a-z]+", unicodedata.normalize("NFKC", name).lower())
+    return next((kind for kind, known in _WORDS_BY_KIND.items() if not known.isdisjoint(words)), None)
+
+
+def complement(kind: str) -> str:
+    """The split of the false rows, in a column such as `is_train` that marks one kind."""
+    return {"query": "gallery", "gallery": "query", "train": "test"}.get(kind, "train")
+
+
+def split_folders(folders: Sequence[Path], *, by_leaf: bool = False) -> list[Path]:
+    """The sibling folders that are splits rather than classes.
+
+    A class may be called `train` too, so either all have a split's name, or several do and they share a class.
+    """
+    named = [folder for folder in folders if split_kind(folder.name)]
+    if len(folders) > 1 and len({split_kind(folder.name) for folder in named}) < 2:
+        return []
+    if len(named) == len(folders):
+        return named
+    splits_by_class: Counter[str] = Counter()
+    for folder in named:
+        classes = walk(folder).folders[1:] if by_leaf else subfolders(folder)
+        splits_by_class.update({class_folder.name for class_folder in classes})
+    return named if any(count > 1 for count in splits_by_class.values()) else []
+
+
+def split_depth(root: Path, paths: Collection[str]) -> int:
+    """The depth under `root` of the split folders in these relative paths, or 0 if they have none.
+
+    The splits may lie under folders that all the paths share, as in `archive/images/train/`.
+    """
+    folders = {tuple(path.split("/")[:-1]) for path in paths}
+    for depth, level in enumerate(zip(*folders, strict=False), 1):
+        names = set(level)
+        if names <= {folder.name for folder in split_folders(subfolders(root))}:
+            return depth
+        if len(names) > 1:
+            break
+        root /= names.pop()
+    return 0
+
+
+def split_of_table(root: Path, file: Path) -> str:
+    """The split that a table's folder or file name gives, as in `test-00000-of-00002.parquet`. Empty if none."""
+    *folders, name = file.relative_to(root).parts
+    stem = re.sub(r"-\d+-of-\d+.*|\.\w+$", "", name)
+    return next(filter(split_kind, [*folders, *re.split(r"[-_]\d+[-_]?|\.", stem)]), "")
+
+
+def splits_of_rows(table: Table, roles: ColumnRoles) -> list[str]:
+    """Each row's split: by `is_query` and `is_gallery` if they hold anything, else by its column, else the table's."""
+    is_query = _flags(table, roles.is_query) if roles.is_query else []
+    is_gallery = _flags(table, roles.is_gallery) if roles.is_gallery else []
+    if any(flag is not None for flag in is_query + is_gallery):
+        pairs = zip(is_query or _negated(is_gallery), is_gallery or _negated(is_query), strict=True)
+        return [_SPLITS_BY_FLAGS[bool(query), bool(gallery)] for query, gallery in pairs]
+    if not roles.split:
+        return [table.split] * len(table.rows)
+    cells = table.column(roles.split, allow_blanks=True)
+    kind = split_kind(roles.split)
+    if kind and are_booleans(cells):  # a column such as is_valid
+        return [kind if flag else complement(kind) for flag in _flags(table, roles.split)]
+    names = table.names_by_number(roles.split)
+    return [names.get(cell, cell) for cell in cells]
+
+
+def are_booleans(cells: Iterable[str]) -> bool:
+    return all(canonical(cell) in _BOOLEANS for cell in set(cells))
+
+
+def _flags(table: Table, heading: str) -> list[bool | None]:
+    """A column of true and false, with None for a blank or missing cell."""
+    cells = table.column(heading, allow_blanks=True)
+    flags = {cell: _BOOLEANS.get(canonical(cell)) for cell in dict.fromkeys(cells)}
+    for cell, flag in flags.items():
+        if flag is None and cell and cell not in MISSING:
+            raise DataError(f"{table.where(cells.index(cell))} has {cell!r} under {heading}. Write true or false.")
+    return [flags[cell] for cell in cells]
+
+
+def _negated(flags: list[bool | None]) -> list[bool | None]:
+    """True for the rows that are false. In a column with no false cell, a blank means false."""
+    if False in flags:
+        return [flag is False for flag in flags]
+    return [flag is None for flag in flags]
+
+
+def queries_and_gallery(dataset: PhotoDataset) -> tuple[list[PhotoRecord], list[PhotoRecord], list[str]]:
+    """The queries, the gallery, and notes. With no queries, each gallery photo searches all the others."""
+    records = dataset.records
+    names = sorted({record.split for record in records})
+    if names == [""]:
+        return [], records, _unread_split_folder_notes(records)
+    if QUERY_AND_GALLERY in names:
+        gallery = [record for record in records if record.split == QUERY_AND_GALLERY]
+        return [], gallery, _left_out_notes(records, [QUERY_AND_GALLERY])
+
+    query_splits, gallery_splits = _query_and_gallery_splits(names)
+    if not (dataset.labelled and query_splits and gallery_splits):
+        if len(names) < 2:
+            return [], records, []
+        cause = "they do not name both queries and a gallery" if dataset.labelled else "there are no labels"
+        return [], records, [f"The splits {listed(map(repr, names))} are pooled, since {cause}."]
+
+    queries = [record for record in records if record.split in query_splits]
+    gallery = [record for record in records if record.split in gallery_splits]
+    query_names, gallery_names = listed(query_splits), listed(gallery_splits)
+    shared_labels = {record.label for record in queries} & {record.label for record in gallery}
+    if not shared_labels and "query" not in map(split_kind, query_splits):
+        note = f"The photos of {query_names} share no class with {gallery_names}, so they search each other."
+        return [], queries, [note]
+    notes = []
+    if (query_splits, gallery_splits) != (["query"], ["gallery"]):
+        notes.append(f"The queries are from {query_names}, and the gallery from {gallery_names}.")
+    return queries, gallery, notes + _left_out_notes(records, query_splits + gallery_splits)
+
+
+def _query_and_gallery_splits(splits: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The names of the splits that search, and of those that are searched. Either list may be empty."""
+
+    def of_kind(*kinds: str) -> list[str]:
+        return [split for split in splits if split_kind(split) in kinds]
+
+    held_out = of_kind("val", "test")
+    if of_kind("query"):
+        return of_kind("query"), of_kind("gallery") or held_out or of_kind("train")
+    return held_out, of_kind("gallery") or of_kind("train")
+
+
+def _unread_split_folder_notes(records: Sequence[PhotoRecord]) -> list[str]:
+    """Warn if no split was read although most photos lie in folders such as train and test."""
+    folders = Counter((record.key.rpartition("/")[0], record.label) for record in records)
+    photos_by_split: Counter[str] = Counter()
+    for (folder, label), count in folders.items():
+        split = next((part for part in folder.split("/") if part != label and split_kind(part)), "")
+        photos_by_split[split] += count
+    elsewhere = photos_by_split.pop("", 0)
+    if 2 * elsewhere >= len(records) or len(set(map(split_kind, photos_by_split))) < 2:
+        return []
+    return [
+        f"The folders {listed(sorted(photos_by_split))} are not read as splits, so their photos all search each other. "
+        "To keep them apart, give a table with a split column."
+    ]
+
+
+def _left_out_notes(records: Sequence[PhotoRecord], used_splits: Sequence[str]) -> list[str]:
+    others = Counter(record.split for record in records if record.split not in used_splits)
+    if not others:
+        return []
+    if list(others) == [NEITHER]:
+        return [f"{others.total()} photo(s) are marked as neither query nor gallery, and are left out."]
+    return [f"{others.total()} photo(s) of other splits are left out: {listed(map(repr, sorted(others)))}."]
