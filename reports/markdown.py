@@ -26,7 +26,8 @@ from latent_probes.results.results import Results
 _MOST_COLUMNS = 8
 _MARKUP = re.compile(
     r"""
-    [\\`*\[\]<>|&~$@\#!]
+    [\\`*\[\]<>|&~$\#!]
+    | (?<![A-Za-z])@ | @(?!\d{1,3}(?![\w-]|\.\w))  # a mention or an address, but not "recall@1"
     | (?<![^\W_])_ | _(?![^\W_])              # an underscore at either end of a word
     | :(?=\S) | (?<=www)\.                    # an emoji's name, or an address
     | ^[-+=] | (?:(?<=^\d)|(?<=^\d\d))[.)](?=[ ])  # the start of a list

@@ -96,7 +96,7 @@ def render(
             notes.append("Check the notes on how your photos were read, at the top of this output.")
         results = results.model_copy(update={"data_notes": notes})
     sections = all_sections(results)
-    return _report(opening(results, sections), _shown(sections, verbose), [], width, paths or Paths(), verbose, saved)
+    return _report(opening(results, sections), sections, [], width, paths or Paths(), verbose, saved)
 
 
 def changes(results: Results, width: int, paths: Paths, *, verbose: bool = False) -> list[str]:
@@ -104,8 +104,8 @@ def changes(results: Results, width: int, paths: Paths, *, verbose: bool = False
     sections = all_sections(results)
     columns = {name: results.label(name) for name in results.encoders}
     matrix = Matrix(columns, [RowGroup("Changes", probe_group(results).rows)], cautions(results))
-    blocks = _shown([section for section in sections if section.id in ("changes", "notes", "parity")], verbose)
-    return _report(opening(results, sections), blocks, _matrix(matrix, width, _change_text), width, paths, verbose, ())
+    shown = [section for section in sections if section.id in ("changes", "notes", "parity")]
+    return _report(opening(results, sections), shown, _matrix(matrix, width, _change_text), width, paths, verbose, ())
 
 
 def head_to_head(results: Results, width: int) -> list[str]:
@@ -132,35 +132,41 @@ def _indented(lines: Iterable[str], width: int) -> list[str]:
     return [f"  {line}" for line in wrapped(lines, width - 2)]
 
 
-def _shown(sections: Iterable[Section], verbose: bool) -> list[Block]:
+def _section(section: Section, width: int, paths: Paths, verbose: bool) -> list[str]:
     """With -v there are enough sections to need their titles."""
-    blocks: list[Block] = []
-    for section in sections:
-        own = section.blocks_for(Output.TERMINAL | Output.VERBOSE if verbose else Output.TERMINAL)
-        blocks += [Heading(section.title), *own] if verbose and own and section.title and section.order else own
-    return blocks
+    blocks = section.blocks_for(Output.TERMINAL | Output.VERBOSE if verbose else Output.TERMINAL)
+    if verbose and blocks and section.title and section.order:
+        blocks.insert(0, Heading(section.title))
+    return _blocks(blocks, width, paths)
 
 
 def _report(
     summary: Summary,
-    blocks: list[Block],
+    sections: Sequence[Section],
     matrix: list[str],
     width: int,
     paths: Paths,
     verbose: bool,
     saved: Sequence[str],
 ) -> list[str]:
-    """The opening, the matrix and the other blocks, what the opening had no room for, and last the verdict."""
+    """The opening, the matrix and the other sections, what the opening had no room for, and last the verdict."""
     screen = summary.first_screen(lambda sentences: _opening(summary, sentences, COLUMNS, paths))
-    lines = [*_opening(summary, screen.above_matrix, width, paths), "", *matrix, *_blocks(blocks, width, paths)]
+    parts = [_opening(summary, screen.above_matrix, width, paths), matrix]
+    parts += [_section(section, width, paths, verbose) for section in sections]
     if verbose:
-        lines += ["", *wrapped(screen.details, width), *_blocks(summary.other_steps, width, paths)]
-    lines += wrapped(screen.below_matrix + summary.notes, width)
+        parts.append(wrapped(screen.details, width) + _blocks(summary.other_steps, width, paths))
     reasons = summary.reasons[: None if verbose else _MOST_REASONS]
     if left_out := len(summary.reasons) - len(reasons):
         reasons.append(f"The report and -v give {left_out} more {'reason' if left_out == 1 else 'reasons'}.")
-    hint = [] if verbose else ["Add -v for the details."]
-    return [*lines, *wrapped(reasons + hint, width), *saved, *wrapped(summary.closing, width)]
+    parts.append(wrapped(screen.below_matrix + summary.notes + reasons, width))
+    parts.append([*([] if verbose else ["Add -v for the details."]), *saved, *wrapped(summary.closing, width)])
+    return _spaced(parts)
+
+
+def _spaced(parts: Iterable[list[str]]) -> list[str]:
+    """The lines of all the parts, with one blank line between two parts."""
+    texts = ["\n".join(part).strip("\n") for part in parts]
+    return "\n\n".join(filter(None, texts)).split("\n")
 
 
 def _opening(summary: Summary, sentences: list[str], width: int, paths: Paths) -> list[str]:

@@ -136,7 +136,11 @@ def _opening(results: Results) -> dict[int, list[str]]:
     if len(every) == 1 and split:
         return {Priority.FINDINGS: [who_can(results, split[0])]}
     verdicts = [who_can(results, row) for row in split[:2] or (rows if len(every) == 1 else [])]
-    return {Priority.FINDINGS - 1: sentences[:1], Priority.FINDINGS: verdicts + sentences[1:]}
+    # The overall leader is no news if the sentence on the user's photos names it.
+    search_leaders = [s.leads[0].better for s in every if is_plain_search(s.results[0]) and s.leads]
+    is_news = _unbeaten(results, every) != search_leaders
+    overall = Priority.FINDINGS - 1 if is_news else Priority.DETAILS
+    return {overall: sentences[:1], Priority.FINDINGS: verdicts + sentences[1:]}
 
 
 def _ability_rows(results: Results, names: list[str]) -> list[list[ProbeResult]]:

@@ -151,3 +151,9 @@ def test_the_scan_always_has_room_and_other_findings_are_never_lost(runs, name):
     text = markdown.render(runs[name], sections)
     assert len(lines := first_screen(text)) <= 8 and "SCAN" in " ".join(lines)
     assert [text.count(priority.name) for priority in named] == [1, 1, 1]
+
+
+def test_the_leader_on_photos_is_named_once():
+    probes = {**SEARCH, "probes": ["photos.retrieval", "photos.flip"]}
+    results = evaluate({"good": GOOD, "bad": BAD}, photos=ROWS, changes="flip", **probes)
+    assert flat(in_terminal(results)).count("good leads") == 1

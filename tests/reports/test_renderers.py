@@ -57,6 +57,15 @@ def test_escaped_text_renders_as_itself(text):
     assert [(c.type, c.content) for c in paragraph.children] == [("text", " ".join(text.split()))]
 
 
+@pytest.mark.parametrize("text", ["@team", "see @1", "me@1.example", "me@12-a.example", "repo@1234567", "me@host"])
+def test_a_mention_or_an_address_is_never_a_link(text):
+    assert "@" not in markdown.escape(text)
+
+
+def test_a_figures_name_stays_readable_in_the_markdowns_source():
+    assert markdown.escape("recall@1 fell, and so did recall@5.") == "recall@1 fell, and so did recall@5."
+
+
 def test_names_stay_text_in_csv(awkward, report):
     rows = list(csv.DictReader((report / "matrix.csv").read_text().splitlines()))
     cells = awkward.to_frame()

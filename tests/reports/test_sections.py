@@ -139,7 +139,7 @@ def test_a_wide_table_is_wrapped_and_a_command_gets_the_real_spec(monkeypatch):
     table = Table(["one", "two"], [["several words " * 5, "more words " * 5]])
     command = Command("Try:", "run --probe-model=new=hidden", models={"new=": "m"})
     monkeypatch.setattr(terminal, "all_sections", lambda _: [Section("s", "", 1, [table, command])])
-    *lines, last, _ = terminal.render(run_of("m"), 40, terminal.Paths(specs={"m": "real"}))
+    *lines, last, _blank, _hint = terminal.render(run_of("m"), 40, terminal.Paths(specs={"m": "real"}))
     assert max(map(len, lines)) <= 40 and " ".join(lines).count("words") == 10
     assert last.strip() == "run --probe-model=new=real"
 
