@@ -40,7 +40,6 @@ class Priority(IntEnum):
     VERDICT = 10
     STEP_TO_SHIP = 20
     CAUSE = 30
-    ERRORS = 40
     WARNINGS = 50
     CHANGES = 60
     #: How well the user's photos are searched.
@@ -51,7 +50,6 @@ class Priority(IntEnum):
     PATCHES = 68
     FINDINGS = 70
     DETAILS = 80
-    NEXT_STEP = 90
 
 
 class Urgency(IntEnum):
