@@ -9,11 +9,12 @@ import transformers as tf
 from PIL import Image
 
 from latent_probes import evaluate
+from latent_probes.stimuli.ladders import SCALES
 from support import tiny
 from support.photo_toys import made_up_photo
 from support.running import plain_loop
 
-MODEL, CURVES = "facebook/dinov2-small", ("blur", "shrink", "dark", "noise")
+MODEL, FOUR = "facebook/dinov2-small", ("blur", "shrink", "dark", "noise")
 
 
 class Timed:
@@ -40,21 +41,25 @@ def one_thread():
     torch.set_num_threads(before)
 
 
-@pytest.mark.parametrize("size", [(256, 256), (640, 480), (1365, 1024)])
-def test_four_curves_against_their_forward_passes(size, one_thread, benchmark, figure):
-    """A larger photo is reduced to the last size when it is read."""
+@pytest.mark.parametrize(
+    ("size", "curves", "count"),
+    [((256, 256), FOUR, 6), ((1365, 1024), FOUR, 20), ((1365, 1024), tuple(SCALES), 6)],
+    ids=["small", "large", "all"],
+)
+def test_curves_against_their_forward_passes(size, curves, count, one_thread, benchmark, figure):
+    """A larger photo is reduced to 1365×1024 when it is read. With fewer photos, a run's fixed costs weigh more."""
     photos = [
         {"image": made_up_photo(seed).resize(size, Image.Resampling.BICUBIC), "label": f"c{seed % 2}"}
-        for seed in range(6)
+        for seed in range(count)
     ]
-    options = {"photos": photos, "curves": CURVES, "probes": [f"curve.{name}" for name in CURVES], "cache": False}
+    options = {"photos": photos, "curves": curves, "probes": [f"curve.{name}" for name in curves], "cache": False}
     evaluate("pixels", **options | {"curve_queries": 1})  # imports all that a run needs
     model = Timed()
 
     def ratio():
         start = time.process_time()
-        assert len(evaluate(model, **options).curves) == len(CURVES)
+        assert len(evaluate(model, **options).curves) == len(curves)
         return (time.process_time() - start) / model.seconds
 
-    name = f"Four curves of {size[0]}×{size[1]} photos, times DINOv2-small's preprocessing and forward passes"
+    name = f"{len(curves)} curves of {count} {size[0]}×{size[1]} photos, times DINOv2-small's own work"
     figure(name, [benchmark.pedantic(ratio)], most=1.1)

@@ -140,6 +140,8 @@ class CropTrials(PhotoTrials):
     """What the trials of both probes have in common."""
 
     takes_unlabelled = True
+    #: Enough for a verdict on nine in ten scores that lie 0.1 from the bar, if the trials' standard deviation is 0.12.
+    min_default_count = 48
 
     def __init__(self, sampler: CropSampler) -> None:
         self._sampler, self._photos = sampler, sampler.photos

@@ -22,6 +22,8 @@ DEFAULT_WORD = "SAMPLE"
 #: Fills whatever a change leaves empty.
 _GREY = (128, 128, 128)
 _MAX_WORD_LENGTH = 16
+#: `QuickBlur` keeps a blur's radius at this many pixels or more.
+_MIN_REDUCED_RADIUS = 1.5
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,8 @@ class ChangeKind:
     #: Describes the changed query, with `{}` for the level.
     wording: str
     adjective: str
+    #: Whether the level is a short side in pixels. A photo that is no larger is left as it is.
+    in_pixels: bool = False
 
 
 def _grain_size(size: tuple[int, int]) -> tuple[int, int]:
@@ -64,7 +68,9 @@ def _noise(image: Image.Image, level: float, context: QueryContext) -> Image.Ima
     rng = np.random.RandomState(context.seed)  # its stream is the same in every release of NumPy
     grain = np.rint(rng.normal(0, 255 * level, (height, width, 3))).astype(np.int16)
     rows, columns = np.arange(image.height) * height // image.height, np.arange(image.width) * width // image.width
-    return Image.fromarray((np.asarray(image) + grain.take(columns, axis=1)[rows]).clip(0, 255).astype(np.uint8))
+    noisy = grain.take(columns, axis=1)[rows]
+    noisy += np.asarray(image)
+    return Image.fromarray(noisy.clip(0, 255, out=noisy).astype(np.uint8))
 
 
 def _grey(image: Image.Image, level: float, _: QueryContext) -> Image.Image:
@@ -106,11 +112,12 @@ def _scaled(size: tuple[int, int], scale: float) -> tuple[int, int]:
 
 
 def _shrink(image: Image.Image, level: float, _: QueryContext) -> Image.Image:
-    """Keep only the detail of a thumbnail. It is scaled back up, since not every encoder takes a tiny image."""
+    """Make a thumbnail. A tiny one is scaled back up, as far as `GRAIN_SIDE`, since not every encoder takes it."""
     if min(image.size) <= level:
         return image
-    thumbnail = image.resize(_scaled(image.size, level / min(image.size)), Image.Resampling.LANCZOS)
-    return thumbnail.resize(image.size, Image.Resampling.BICUBIC)
+    gap = max(3, GRAIN_SIDE / level)  # a large photo is first averaged down, which is quicker
+    thumbnail = image.resize(_scaled(image.size, level / min(image.size)), Image.Resampling.LANCZOS, reducing_gap=gap)
+    return thumbnail if level >= GRAIN_SIDE else thumbnail.resize(_grain_size(image.size), Image.Resampling.BICUBIC)
 
 
 def _cover(image: Image.Image, level: float, context: QueryContext) -> Image.Image:
@@ -145,7 +152,9 @@ KINDS = {
     "flip": ChangeKind(_flip, 1, None, "mirrored left to right", "mirrored"),
     "rotate": ChangeKind(_rotate, 30, (0, 359), "turned anticlockwise by {} degrees", "turned"),
     "word": ChangeKind(_word, 0.12, (0, 0.3), "with a word on it, up to {} of its short side high", "written-on"),
-    "shrink": ChangeKind(_shrink, 32, (1, MAX_SHORT_SIDE), "shrunk to a short side of at most {} pixels", "shrunken"),
+    "shrink": ChangeKind(
+        _shrink, 32, (1, MAX_SHORT_SIDE), "shrunk to a short side of at most {} pixels", "shrunken", in_pixels=True
+    ),
     "cover": ChangeKind(_cover, 0.25, (0, 0.99), "with a share of {} of it hidden", "partly hidden"),
     "warm": ChangeKind(_warm, 0.5, (0, 1), "under a warm cast that takes out {} of its blue", "warm-tinted"),
     "pad": ChangeKind(_pad, 0.4, (0, 0.99), "scaled to {} of each side in an empty frame", "padded"),
@@ -171,6 +180,27 @@ class Change:
 
     def apply(self, image: Image.Image, context: QueryContext) -> Image.Image:
         return KINDS[self.name].apply(image, self.level, context)
+
+    def alters(self, short_side: int) -> bool:
+        """Whether it does anything to a photo of this size."""
+        return not KINDS[self.name].in_pixels or short_side > self.level
+
+
+class QuickBlur(Change):
+    """Blur that works on a reduced copy of a large photo, where that loses no detail which the blur would keep.
+
+    It looks the same and costs far less. Only curves use it, since `photos.blur` must keep its exact pixels.
+    """
+
+    def apply(self, image: Image.Image, context: QueryContext) -> Image.Image:
+        radius = self.level * min(image.size)
+        factor = min(int(radius / _MIN_REDUCED_RADIUS), min(image.size) // GRAIN_SIDE)
+        if factor < 2:
+            return super().apply(image, context)
+        # Reducing and enlarging add a variance of a quarter of a reduced pixel.
+        blurred = image.reduce(factor).filter(ImageFilter.GaussianBlur(((radius / factor) ** 2 - 0.25) ** 0.5))
+        whole = 0, 0, image.width / factor, image.height / factor  # its last row and column may be partial
+        return blurred.resize(image.size, Image.Resampling.BILINEAR, whole)
 
 
 def parse_changes(texts: Iterable[str]) -> list[Change]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from latent_probes.errors import ProbeError, did_you_mean
-from latent_probes.stimuli.changes import KINDS, Change, parse_level
+from latent_probes.stimuli.changes import KINDS, Change, QuickBlur, parse_level
 
 MAX_LEVELS = 16
 _FLAG = "--probe-curves"
@@ -24,12 +24,14 @@ class Scale:
     wording: str
     #: Follows a level where there is no room for a sentence.
     unit: str = ""
+    #: Makes the change from its name and a level.
+    make: type[Change] = Change
 
 
 # fmt: off
 SCALES = {
     "blur": Scale((0.005, 0.01, 0.02, 0.04, 0.08), "blur radius, as a share of the short side",
-                  "the blur's radius is {} of the short side"),
+                  "the blur's radius is {} of the short side", make=QuickBlur),
     "jpeg": Scale((50, 25, 12, 6, 3, 1), "JPEG quality", "the JPEG quality is {}"),
     "noise": Scale((0.05, 0.1, 0.2, 0.4, 0.8), "noise, as a share of the range",
                    "the noise is {} of the range from black to white"),
@@ -62,7 +64,11 @@ class Ladder:
 
     @property
     def changes(self) -> list[Change]:
-        return [Change(self.name, level) for level in self.levels]
+        return [self.scale.make(self.name, level) for level in self.levels]
+
+    def in_effect(self, short_side: int) -> Ladder:
+        """The ladder as a photo of this size meets it: a level that would leave the photo alone becomes that size."""
+        return Ladder(self.name, tuple(one.level if one.alters(short_side) else short_side for one in self.changes))
 
 
 def parse_ladders(texts: Iterable[str]) -> list[Ladder]:

@@ -20,6 +20,8 @@ class TrialSource(ABC):
 
     #: The option that sets how many trials are run. None if all of them always are.
     count_option: ClassVar[Literal["trials", "photo_trials"] | None]
+    #: It gets at least this many trials, unless the user or a baseline sets the number.
+    min_default_count: ClassVar[int] = 0
     #: How many trials exist, if that is fixed.
     size: int | None = None
     #: Whether it can use photos without labels. If a run has such a probe, those that need labels are only n/a.

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from latent_probes import ProbeError
-from latent_probes.stimuli.changes import KINDS, Change, QueryContext, as_word, parse_changes
+from latent_probes.stimuli.changes import KINDS, Change, QueryContext, QuickBlur, as_word, parse_changes
 
 
 def scene(width, height):
@@ -49,6 +49,26 @@ def test_shrink_keeps_the_detail_of_a_thumbnail_and_never_enlarges():
     assert contrast[32] > 80 and contrast[8] < 10
     for side in (64, 128):
         assert Change("shrink", side).apply(stripes, QueryContext()).tobytes() == stripes.tobytes()
+
+
+def test_shrink_scales_a_thumbnail_back_up_only_as_far_as_the_grain():
+    sizes = [Change("shrink", side).apply(scene(800, 600), QueryContext()).size for side in (16, 256, 300, 600)]
+    assert sizes == [(341, 256), (341, 256), (400, 300), (800, 600)]
+
+
+@pytest.mark.parametrize("level", [0.005, 0.02, 0.08])
+def test_the_quick_blur_looks_like_the_exact_one_and_is_exact_on_small_photos(level):
+    def difference(size):
+        quick, exact = (kind("blur", level).apply(scene(*size), QueryContext()) for kind in (QuickBlur, Change))
+        return np.abs(np.asarray(quick, float) - np.asarray(exact))
+
+    assert 0 < difference((1101, 825)).mean() < 1 and not difference((640, 511)).any()
+
+
+def test_noise_is_the_seeded_grain_enlarged():
+    image, grain = scene(512, 512), np.rint(np.random.RandomState(3).normal(0, 51, (256, 256, 3)))
+    expected = (np.asarray(image) + grain.repeat(2, axis=0).repeat(2, axis=1)).clip(0, 255)
+    assert (np.asarray(Change("noise", 0.2).apply(image, QueryContext(3))) == expected).all()
 
 
 def test_cover_pad_and_warm_mean_what_they_say():

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from itertools import permutations
 from typing import cast
 
 import numpy as np
@@ -37,12 +36,8 @@ class CueConflict(Measure):
     figure_names = ("score", "shape_bias")
 
     def score(self, encoder: Encoder, trial: Grid, images: Images) -> Scored:
-        distances, count, columns = distances_between(encoder, images), len(images), len(trial.rows[0])
-        triplets = [
-            grids.hardest_triplet((i,), distances[i], [(i + columns) % count], [j])
-            for i, j in permutations(range(count), 2)
-            if i // columns == j // columns
-        ]
+        distances, columns = distances_between(encoder, images), len(trial.rows[0])
+        triplets = [grids.hardest_triplet((a,), distances[a], [c], [b]) for a, b, c, _ in grids.analogies(columns)]
         worst = hardest(triplets)
         scored = Scored(
             [triplet.margin for triplet in triplets],

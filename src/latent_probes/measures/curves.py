@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import partial
+from statistics import fmean
 
 import numpy as np
 from PIL import Image
@@ -13,12 +14,11 @@ from latent_probes.data.gallery import Gallery
 from latent_probes.measures.displays import Curve, Strip, Tile
 from latent_probes.measures.figure import Control, Figure
 from latent_probes.measures.gallery import Answers, GalleryMeasure, RecordedSearcher, Searcher
-from latent_probes.measures.gallery_vectors import Vectors
-from latent_probes.measures.retrieval import change_conditions, short_sides, unshrunk_notes
+from latent_probes.measures.retrieval import change_conditions, recall_controls, short_sides, unaltered_notes
 from latent_probes.numerics.breaking_point import BreakingPoint, breaking_point
 from latent_probes.numerics.distances import Array
+from latent_probes.numerics.intervals import rounded
 from latent_probes.numerics.rates import Clusters, pooled
-from latent_probes.numerics.retrieval import retrieve
 from latent_probes.results.curves import level_text
 from latent_probes.stimuli.changes import Change, QueryContext
 from latent_probes.stimuli.ladders import Ladder
@@ -52,19 +52,19 @@ class RecallCurve(GalleryMeasure):
         return [*change_conditions(self.changes[0], gallery, record), self.ladder.levels]
 
     def notes(self, gallery: Gallery) -> list[str]:
-        return unshrunk_notes(gallery, self.changes)
+        return unaltered_notes(gallery, self.changes)
 
     def answer(self, searcher: Searcher) -> Answers:
-        gallery, chance = searcher.gallery, searcher.gallery.key.chance()
+        gallery, controls = searcher.gallery, recall_controls(searcher, self.changes)
         searches = {change: searcher.retrieve(change) for change in self.changes}
         hits = np.array([search.recall() for search in searches.values()])
         unchanged = searcher.retrieve()
         clean, clusters = unchanged.recall(), gallery.clusters(unchanged.nearest)
 
         score = _score(hits)
-        allowed = ALLOWED_LOSS * max(0, clean.mean() - chance)
-        if self.ladder.name == "shrink":  # nothing can be lost at a level that leaves a query as it is
-            allowed *= float(np.mean(np.array(short_sides(gallery))[:, None] > np.array(self.ladder.levels)))
+        # Nothing can be lost at a level that leaves a query as it is.
+        altered = fmean(change.alters(side) for side in short_sides(gallery) for change in self.changes)
+        allowed = ALLOWED_LOSS * max(0, clean.mean() - controls["chance"]) * altered
         score.control = Control("clean_recall", "unchanged", clean, allowed)
         # The margins and the misses are those of one level, the same for every encoder, so that they can be compared.
         middle = self.changes[len(self.changes) // 2]
@@ -72,44 +72,34 @@ class RecallCurve(GalleryMeasure):
         return Answers(
             [score],
             triplets,
-            searcher.controls(chance, partial(self._mean_recall, gallery)),
+            controls,
             detail=f"over {len(hits)} levels",
             sliced_by=(),
             rankings={change: search.rankings for change, search in searches.items()},
-            curves=[self._curve(gallery, hits, clean, clusters, chance)],
+            curves=[self._curve(gallery, hits, clean, clusters, controls["chance"])],
             strips=[self._strip(gallery)],
         )
 
     def rescore(self, searcher: RecordedSearcher) -> list[Figure]:
         return [_score(np.array([[ranks[0] <= 1 for ranks in searcher.places(change)] for change in self.changes]))]
 
-    def _mean_recall(self, gallery: Gallery, vectors: Vectors) -> float:
-        searches = (retrieve(vectors.queries[change], vectors.photos, gallery.key) for change in self.changes)
-        return float(np.mean([search.recall() for search in searches]))
-
     def _curve(self, gallery: Gallery, hits: Array, clean: Array, clusters: Clusters, chance: float) -> Curve:
-        levels = self.ladder.levels
-        if self.ladder.name == "shrink":  # a level above the photos' size leaves them at that size
-            largest = max(short_sides(gallery))
-            levels = tuple(min(level, largest) for level in levels)
-        point = breaking_point(levels, hits, clean, clusters, chance)
+        ladder = self.ladder.in_effect(max(short_sides(gallery)))
+        point = breaking_point(ladder.levels, hits, clean, clusters, chance)
         recalls = [pooled(row, clusters) for row in hits]
-        interval = None
-        if point.level is not None:
-            low, high = sorted([point.earliest or levels[0], point.latest or levels[-1]])
-            interval = round(low, 6), round(high, 6)
+        ends = point.earliest or ladder.levels[0], point.latest or ladder.levels[-1]
         return Curve(
             self.ladder.levels,
             [round(recall.value, 6) for recall in recalls],
-            intervals=[(round(low, 6), round(high, 6)) for low, high in (recall.interval() for recall in recalls)],
+            intervals=[rounded(recall.interval()) for recall in recalls],
             level_label=self.ladder.scale.label,
             value_label="recall@1",
             clean=round(float(clean.mean()), 6),
             outcome=point.outcome,
             breaking_point=None if point.level is None else round(point.level, 6),
-            interval=interval,
+            interval=None if point.level is None else rounded((min(ends), max(ends))),
             unit=self.ladder.scale.unit,
-            summary=_summary(Ladder(self.ladder.name, levels), point, clean, chance),
+            summary=_summary(ladder, point, clean, chance),
         )
 
     def _strip(self, gallery: Gallery) -> Strip:

@@ -135,6 +135,8 @@ def every_photo(gallery: Gallery, vectors: Vectors) -> tuple[list[PhotoRecord], 
     """The gallery's photos, followed by the queries that are not among them, and the vectors of both."""
     in_gallery = {record.photo for record in gallery.photos}
     outside = [row for row, query in enumerate(gallery.queries) if query.photo not in in_gallery]
+    if not outside:  # a large gallery's vectors are not copied
+        return gallery.photos, vectors.photos
     records = gallery.photos + [gallery.queries[row] for row in outside]
     return records, np.concatenate([vectors.photos, vectors.queries[None][outside]])
 

@@ -49,19 +49,19 @@ class _VectorsBuilder:
         self._encoder, self._wanted = encoder, wanted
         self._photo_rows = _rows(next(iter(wanted)).photos)
         self._query_rows = {gallery: _rows(gallery.queries) for gallery in wanted}
-        self._vectors: dict[Gallery, Vectors] = {}
+        self.vectors: dict[Gallery, Vectors] = {}
 
     def add(self, records: list[PhotoRecord], images: list[Image.Image], change: Change | None) -> None:
         vectors = self._encoder.embed(images)
         require_finite(self._encoder.spec, vectors)
-        if not self._vectors:
+        if not self.vectors:
             self._allocate(vectors.shape[1])
-        photos = next(iter(self._vectors.values())).photos
+        photos = next(iter(self.vectors.values())).photos
         require_width(self._encoder.spec, photos.shape[1], vectors.shape[1])
         targets = [(photos, self._photo_rows)] if change is None else []
         for gallery, rows in self._query_rows.items():
-            if change in self._vectors[gallery].queries:
-                targets.append((self._vectors[gallery].queries[change], rows))
+            if change in self.vectors[gallery].queries:
+                targets.append((self.vectors[gallery].queries[change], rows))
         for record, vector in zip(records, unit(vectors), strict=True):
             for array, rows in targets:
                 if record.photo in rows:
@@ -71,10 +71,7 @@ class _VectorsBuilder:
         photos = np.empty((len(self._photo_rows), width), dtype=np.float32)
         for gallery, changes in self._wanted.items():
             shape = len(self._query_rows[gallery]), width
-            self._vectors[gallery] = Vectors(photos, {one: np.empty(shape, np.float32) for one in [None, *changes]})
-
-    def build(self) -> dict[Gallery, Vectors]:
-        return self._vectors
+            self.vectors[gallery] = Vectors(photos, {one: np.empty(shape, np.float32) for one in [None, *changes]})
 
 
 def _rows(records: list[PhotoRecord]) -> dict[AnyPhoto, int]:
@@ -112,7 +109,7 @@ def _embed(encoders: list[Encoder], wanted: _Wanted) -> list[dict[Gallery, Vecto
 
     def changed(record: PhotoRecord, change: Change) -> tuple[str, Draw]:
         image, context = clean_batch[record], gallery.query_context(record)
-        key = digest(gallery.digests.of(record.photo), change.name, change.level, context.seed, context.word)
+        key = digest(gallery.digests.of(record.photo), repr(change), context.seed, context.word)
         return key, lambda: as_viewed(change.apply(image, context))
 
     def load(step: tuple[list[PhotoRecord], Change | None]) -> list[Image.Image]:
@@ -134,7 +131,7 @@ def _embed(encoders: list[Encoder], wanted: _Wanted) -> list[dict[Gallery, Vecto
             for builder in builders:
                 builder.add(batch, images, change)
             progress.update(len(images))
-    return [builder.build() for builder in builders]
+    return [builder.vectors for builder in builders]
 
 
 @dataclass
@@ -155,13 +152,12 @@ class GalleryVectors:
     def __init__(self) -> None:
         self._passes: dict[int, _Pass] = defaultdict(_Pass)
 
-    def expect(self, gallery: Gallery, change: Change | None = None) -> None:
-        """Include the gallery's queries in the pass over its photos, as they are and under any change."""
+    def expect(self, gallery: Gallery, *changes: Change) -> None:
+        """Include the gallery's queries in the pass over its photos, as they are and under each change."""
         shared = self._passes[id(gallery.photos)]  # `wanted` keeps the list alive, so its id is never reused
-        if gallery in shared.wanted and (change is None or change in shared.wanted[gallery]):
-            return
-        shared.wanted.setdefault(gallery, []).extend([change] if change else [])
-        shared.pixels, shared.recent = {}, []
+        wanted = list(dict.fromkeys([*shared.wanted.get(gallery, []), *changes]))
+        if wanted != shared.wanted.get(gallery):
+            shared.wanted[gallery], shared.pixels, shared.recent = wanted, {}, []
 
     def of(self, encoder: Encoder, gallery: Gallery) -> Vectors:
         self.expect(gallery)

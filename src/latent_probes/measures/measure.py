@@ -56,6 +56,8 @@ class Measure(ABC):
 
     #: What the score's whole interval must clear to pass.
     bar: ClassVar[float] = BAR
+    #: Whether a trial asks so many questions that its rate is seldom 0 or 1. The interval then uses their spread.
+    is_graded: ClassVar[bool] = False
     #: The gate's default tolerance, for a measure that harmless changes move more than usual.
     tolerance: ClassVar[float | None] = None
     #: The names of its figures, where they are known beforehand, so that a misspelt tolerance is refused at once.

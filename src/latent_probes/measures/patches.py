@@ -48,6 +48,7 @@ class _PatchMeasure(Measure):
 
     #: Whether a nearest patch at that place is the right answer.
     _place_is_right: ClassVar[bool]
+    is_graded = True
     only_matches_patches = True
 
     @abstractmethod

@@ -30,15 +30,19 @@ def _figures(first_rank: Array, average_precision: Array) -> list[Figure]:
     ]
 
 
-def _answers(searcher: Searcher, retrieved: Retrieved, change: Change | None = None) -> Answers:
+def recall_controls(searcher: Searcher, changes: Sequence[Change | None]) -> dict[str, float]:
+    """The recall@1 of chance and of raw pixels, averaged over the changes."""
     key = searcher.gallery.key
 
     def recall_of(pixels: Vectors) -> float:
-        return float(retrieve(pixels.queries[change], pixels.photos, key).recall().mean())
+        return float(np.mean([retrieve(pixels.queries[change], pixels.photos, key).recall() for change in changes]))
 
+    return searcher.controls(key.chance(), recall_of)
+
+
+def _answers(searcher: Searcher, retrieved: Retrieved, change: Change | None = None) -> Answers:
     figures = _figures(retrieved.rank, retrieved.average_precision)
-    controls = searcher.controls(key.chance(), recall_of)
-    return Answers(figures, searcher.triplets(retrieved, change), controls, sliced_by=())
+    return Answers(figures, searcher.triplets(retrieved, change), recall_controls(searcher, [change]), sliced_by=())
 
 
 def change_conditions(change: Change, gallery: Gallery, record: PhotoRecord) -> list[object]:
@@ -52,17 +56,14 @@ def short_sides(gallery: Gallery) -> list[int]:
     return [min(gallery.digests.summary(query.photo).size) for query in gallery.queries]
 
 
-def unshrunk_notes(gallery: Gallery, changes: Sequence[Change]) -> list[str]:
-    """A warning if `shrink` leaves queries as they are, which makes its recall that of clean ones."""
-    levels = [change.level for change in changes if change.name == "shrink"]
-    if not levels:
-        return []
+def unaltered_notes(gallery: Gallery, changes: Sequence[Change]) -> list[str]:
+    """A warning if some levels of a change leave small queries as they are, so that they count as clean ones."""
     sides = short_sides(gallery)
-    counts = [(level, sum(side <= level for side in sides)) for level in levels]
-    unshrunk = [f"{count:,} at {level:g} pixels" for level, count in counts if count]
-    if not unshrunk:
+    counts = {change.level: sum(not change.alters(side) for side in sides) for change in changes}
+    if not any(counts.values()):
         return []
-    return [f"Some of the {len(sides):,} queries are too small for shrink to change them: {listed(unshrunk)}."]
+    unaltered = listed([f"{count:,} at {level:g} pixels" for level, count in counts.items() if count])
+    return [f"Some of the {len(sides):,} queries are too small for {changes[0].name} to change them: {unaltered}."]
 
 
 class _RetrievalMeasure(GalleryMeasure):
@@ -99,7 +100,7 @@ class ChangedRetrieval(_RetrievalMeasure):
         return change_conditions(self.change, gallery, record) if self.change else []
 
     def notes(self, gallery: Gallery) -> list[str]:
-        return unshrunk_notes(gallery, self.changes)
+        return unaltered_notes(gallery, self.changes)
 
     def _unchanged_queries(self, gallery: Gallery, vectors: Vectors) -> Array:
         return vectors.queries[None] if self.change else vectors.photos[gallery.originals()]

@@ -82,24 +82,12 @@ def rate_without_inputs(distances: Array, columns: int) -> float | None:
 
 def invariances(distances: Array) -> list[Triplet]:
     """For each image, each other image of its row against the other row's image in its own column."""
-    count = len(distances)
-    columns = count // 2
-    return [
-        hardest_triplet((i,), distances[i], [j], [(i + columns) % count])
-        for i, j in permutations(range(count), 2)
-        if i // columns == j // columns
-    ]
+    return [hardest_triplet((a,), distances[a], [b], [c]) for a, b, c, _ in analogies(len(distances) // 2)]
 
 
 def matches(distances: Array) -> list[Triplet]:
     """For each image and each other column, that column's image in the same row against the one in the other row."""
-    count = len(distances)
-    columns = count // 2
-    return [
-        hardest_triplet((i,), distances[i], [j], [(j + columns) % count])
-        for i, j in permutations(range(count), 2)
-        if i // columns == j // columns
-    ]
+    return [hardest_triplet((a,), distances[a], [b], [d]) for a, b, _, d in analogies(len(distances) // 2)]
 
 
 def attribute_share(distances: Array) -> float:

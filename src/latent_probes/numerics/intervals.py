@@ -39,6 +39,11 @@ _Z95 = normal_quantile(0.05)
 _Z_POWER_80 = NormalDist().inv_cdf(0.8)
 
 
+def rounded(pair: tuple[float, float]) -> tuple[float, float]:
+    """An interval, or a value with its weight, to the six decimals that are stored."""
+    return round(float(pair[0]), 6), round(float(pair[1]), 6)
+
+
 def verdict(interval: Interval, bar: float = BAR) -> Verdict:
     """Pass if the whole interval is above the bar, fail if it is all below, and inconclusive otherwise."""
     if interval[0] > bar:
@@ -70,6 +75,49 @@ def trials_to_settle(rate: float, trials: int, bar: float = BAR) -> int | None:
         if verdict(wilson(unlucky_rate, count), bar) != "inconclusive":
             return count
     return None
+
+
+# The mean of a fixed number of graded trials, each of which scores a share of many questions
+
+
+def graded_interval(rates: Sequence[float]) -> Interval:
+    """A 95% interval that narrows as the trials agree, and still allows for a rare kind of trial that was not drawn.
+
+    It is Gaffke's interval (Learned-Miller and Thomas, 2019): the Bayesian bootstrap of the mean, with one more trial
+    that scores 0 for the lower end and 1 for the upper. On all-or-nothing trials it is Clopper and Pearson's.
+    """
+    values = np.asarray(rates, dtype=np.float64)
+    count = np.array(len(values))
+    return float(_graded_lower_bound(values, count)), 1 - float(_graded_lower_bound(1 - values, count))
+
+
+def graded_trials_to_settle(rates: Sequence[float], bar: float) -> int | None:
+    """The number of trials at which `graded_interval` would exclude the bar, if they went on like these.
+
+    None if it would take thousands.
+    """
+    values = np.asarray(rates, dtype=np.float64)
+    if values.mean() < bar:
+        values, bar = 1 - values, 1 - bar
+    counts = np.arange(len(values) + 1, _MAX_SUGGESTED_TRIALS)
+    enough = counts[_graded_lower_bound(values, counts) > bar]
+    return int(enough[0]) if enough.size else None
+
+
+def _graded_lower_bound(rates: Array, counts: Array) -> Array:
+    """The lower end for each of `counts` trials like these.
+
+    A beta distribution from 0 to the best rate, with the bootstrap's mean and variance, stands in for resampling.
+    """
+    from scipy.special import betaincinv
+
+    best = rates.max()
+    if best == 0:
+        return np.zeros(counts.shape)
+    mean, mean_square = (np.mean((rates / best) ** power) * counts / (counts + 1) for power in (1, 2))
+    variance = (mean_square - mean**2) / (counts + 2)
+    size = mean * (1 - mean) / variance - 1
+    return np.asarray(best * betaincinv(mean * size, (1 - mean) * size, 0.025))
 
 
 # The difference of two rates. `numerics.paired` has the test for weighted means over the same trials.

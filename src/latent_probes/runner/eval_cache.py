@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from PIL import Image
 
+from latent_probes.data.manifest import Manifest
 from latent_probes.encoders.engine import InputCache
 from latent_probes.photo_loader import PhotoLoader
 from latent_probes.probe import Probe
@@ -24,7 +25,7 @@ class CachedTrial:
 class TrialCache:
     """Trials and their images' digests, by probe and index. It keeps nothing unless `remember` is set."""
 
-    def __init__(self, remember: bool = False) -> None:
+    def __init__(self, remember: bool) -> None:
         self._remember = remember
         self._trials: dict[tuple[str, int], CachedTrial] = {}
         self._images = HashedImageCache(remember)
@@ -48,6 +49,8 @@ class EvalCache:
     #: The processor's output for each image.
     inputs: InputCache
     trials: TrialCache = field(default_factory=lambda: TrialCache(remember=True))
+    #: Equal lists of photos share one object, so that memory does not grow with the evaluations.
+    manifests: dict[str, Manifest] = field(default_factory=dict)
     #: Set by the first evaluation.
     photos: PhotoLoader | None = None
     #: The scan of the latest evaluation, if it has not been run.

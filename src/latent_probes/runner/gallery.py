@@ -15,7 +15,7 @@ from latent_probes.encoders.base import Encoder
 from latent_probes.encoders.cache import digest
 from latent_probes.errors import IncomparableError, NotApplicableError, ProbeError
 from latent_probes.measures.figure import require_distinct
-from latent_probes.measures.gallery import Answers, GalleryMeasure, RecordedSearcher, Searcher
+from latent_probes.measures.gallery import Answers, GalleryMeasure, RecordedSearcher, Searcher, every_photo
 from latent_probes.measures.gallery_vectors import GalleryVectors
 from latent_probes.numerics.neighbours import EmbeddedSet
 from latent_probes.options.settings import Settings
@@ -62,25 +62,17 @@ class GalleryRunner:
 
     def check(self, probe: Probe, reference: ProbeResult | None) -> None:
         """Raise if the photos do not suit the probe. Otherwise add its changes to the pass over the gallery."""
-        chosen, measure = self._choose_gallery(probe, reference), _gallery_measure(probe)
-        gallery = self._with_queries_of(measure, chosen)
-        measure.check_data(gallery)
-        for change in [None, *measure.changes]:
-            self._vectors.expect(gallery, change)
-        if self._settings.policy.against:  # the two encoders' vectors of all the queries will be compared
-            self._vectors.expect(chosen.gallery)
+        self._expect(probe, self._choose_gallery(probe, reference))
 
     def searcher(self, probe: Probe, column: str, reference: ProbeResult | None) -> Searcher:
-        self.check(probe, reference)
-        gallery = self._with_queries_of(_gallery_measure(probe), self._choose_gallery(probe, reference))
-        return Searcher(self._pool.get(column), gallery, self._vectors, partial(self._oldest_checkpoint, column))
+        return self._searcher(probe, column, self._choose_gallery(probe, reference))
 
     def measure(
         self, probe: Probe, column: str, reference: ProbeResult | None, examples: ExampleBuilder
     ) -> Measurement:
-        searcher, chosen = self.searcher(probe, column, reference), self._choose_gallery(probe, reference)
-        gallery, measure = searcher.gallery, _gallery_measure(probe)
-        answers = measure.answer(searcher)
+        chosen, measure = self._choose_gallery(probe, reference), _gallery_measure(probe)
+        searcher = self._searcher(probe, column, chosen)
+        gallery, answers = searcher.gallery, measure.answer(searcher)
         _require_valid(probe, answers, gallery)
         triplets = answers.triplets or searcher.triplets()
         sliced_by = gallery.sliced_by if answers.sliced_by is None else answers.sliced_by
@@ -139,14 +131,23 @@ class GalleryRunner:
         new_photos = max(0, today.manifest.total - restored.manifest.total - len((old_ids - kept) & todays))
         return _ChosenGallery(restored, reference.gallery.limit, new_photos, lost, old_queries)
 
-    def _with_queries_of(self, measure: GalleryMeasure, chosen: _ChosenGallery) -> Gallery:
-        """The gallery with as many queries as the measure takes. No other query replaces one that a baseline lost."""
-        if measure.max_queries is None:
-            return chosen.gallery
-        key = chosen.gallery, measure.max_queries, chosen.old_queries
-        if key not in self._samples:
-            self._samples[key] = chosen.gallery.first_queries(measure.max_queries, chosen.old_queries)
-        return self._samples[key]
+    def _expect(self, probe: Probe, chosen: _ChosenGallery) -> Gallery:
+        """The gallery with as many queries as the measure takes, checked and added to the pass over the photos."""
+        gallery, measure = chosen.gallery, _gallery_measure(probe)
+        if measure.max_queries is not None:  # no other query replaces one that a baseline has lost
+            key = gallery, measure.max_queries, chosen.old_queries
+            if key not in self._samples:
+                self._samples[key] = gallery.first_queries(measure.max_queries, chosen.old_queries)
+            gallery = self._samples[key]
+        measure.check_data(gallery)
+        self._vectors.expect(gallery, *measure.changes)
+        if self._settings.policy.against:  # the two encoders' vectors of all the queries will be compared
+            self._vectors.expect(chosen.gallery)
+        return gallery
+
+    def _searcher(self, probe: Probe, column: str, chosen: _ChosenGallery) -> Searcher:
+        gallery = self._expect(probe, chosen)
+        return Searcher(self._pool.get(column), gallery, self._vectors, partial(self._oldest_checkpoint, column))
 
     def _rescore_baseline(
         self, reference: ProbeResult, searcher: Searcher, scorer: GalleryScorer, changes: Collection[Change]
@@ -165,14 +166,9 @@ class GalleryRunner:
         return scorer.rescored_baseline(reference, scorer.measure.rescore(recorded))
 
     def _image_set(self, gallery: Gallery) -> ImageSet:
-        """The gallery's photos, followed by the queries that are not among them."""
-
         def embed(encoder: Encoder) -> EmbeddedSet:
-            rows = {record.photo: row for row, record in enumerate(gallery.photos)}
-            outside = [index for index, query in enumerate(gallery.queries) if query.photo not in rows]
-            rows |= {gallery.queries[index].photo: row for row, index in enumerate(outside, len(gallery.photos))}
-            vectors = self._vectors.of(encoder, gallery)
-            every = np.vstack([vectors.photos, vectors.queries[None][outside]]) if outside else vectors.photos
+            records, every = every_photo(gallery, self._vectors.of(encoder, gallery))
+            rows = {record.photo: row for row, record in enumerate(records)}
             query_rows = np.array([rows[query.photo] for query in gallery.queries])
             return EmbeddedSet(every, query_rows, np.arange(len(gallery.photos)))
 

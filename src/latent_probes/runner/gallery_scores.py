@@ -19,6 +19,7 @@ from latent_probes.measures.figure import Figure
 from latent_probes.measures.gallery import Answers, GalleryMeasure, Triplets
 from latent_probes.numerics import intervals, rates
 from latent_probes.numerics.distances import Array
+from latent_probes.numerics.intervals import rounded
 from latent_probes.numerics.retrieval import indices_by_key
 from latent_probes.probe import Probe
 from latent_probes.results.schema import (
@@ -30,7 +31,7 @@ from latent_probes.results.schema import (
     TrialValues,
     WorstSlice,
 )
-from latent_probes.runner.measurement import class_rate, new_result, rounded
+from latent_probes.runner.measurement import class_rate, new_result
 from latent_probes.stimuli.changes import Change
 
 MISSES_SHOWN = 5

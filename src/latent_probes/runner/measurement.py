@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
-from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from latent_probes.encoders.base import Encoder
 from latent_probes.encoders.cache import digest
 from latent_probes.gate.selection import marker_of
 from latent_probes.numerics import intervals, rates
+from latent_probes.numerics.intervals import rounded
 from latent_probes.numerics.neighbours import EmbeddedSet
 from latent_probes.probe import Probe, is_built_in_probe
 from latent_probes.results.schema import (
@@ -52,17 +52,16 @@ class Measurement:
     query_ids: frozenset[str]
     data_notes: Sequence[str]
 
-    def add_to(self, partial: PartialResults) -> None:
-        if self.manifest:
-            self.result.on_photos = True
-            self.result.photo_set = _store_manifest(self.manifest, partial)
+    def add_to(self, partial: PartialResults, manifests: dict[str, Manifest]) -> ProbeResult:
+        """`manifests` are those stored so far. An equal one is stored in place of this measurement's own."""
+        if manifest := self.manifest:
+            key = digest(manifest.model_dump(exclude={"places"}))[:16]
+            self.result.on_photos, self.result.photo_set = True, key
+            partial.photo_sets[key] = manifests.setdefault(digest(key, manifest.places), manifest)
         partial.results.append(self.result)
         partial.curves += self.curves
         partial.data_notes += self.data_notes
-
-
-def rounded(pair: tuple[float, float]) -> tuple[float, float]:
-    return round(float(pair[0]), 6), round(float(pair[1]), 6)
+        return self.result
 
 
 def weighted_rate(parts: Iterable[WeightedValue], mutual: float = 0.0) -> rates.Rate:
@@ -82,16 +81,6 @@ def _rates_by_class(trials: Sequence[TrialValues], mutual: float) -> dict[str, S
             if weight:
                 parts[label].append((value, weight))
     return {label: class_rate(weighted_rate(parts[label], mutual)) for label in sorted(parts)}
-
-
-#: Equal manifests share one object, so that memory does not grow with the evaluations of a training run.
-_MANIFESTS: WeakValueDictionary[str, Manifest] = WeakValueDictionary()
-
-
-def _store_manifest(manifest: Manifest, partial: PartialResults) -> str:
-    key = digest(manifest.model_dump(exclude={"places"}))[:16]
-    partial.photo_sets[key] = _MANIFESTS.setdefault(digest(key, manifest.places), manifest)
-    return key
 
 
 def baseline_manifest(reference: ProbeResult | None, baseline: PartialResults | None) -> Manifest | None:

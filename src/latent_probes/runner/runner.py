@@ -10,11 +10,11 @@ from functools import cached_property
 from latent_probes.common.version import __version__
 from latent_probes.encoders.cache import library_version
 from latent_probes.encoders.devices import Options, choose_device
-from latent_probes.errors import EncoderError, IncomparableError, NotApplicableError, UnavailableError, listed
+from latent_probes.encoders.engine import InputCache
+from latent_probes.errors import IncomparableError, NotApplicableError, listed
 from latent_probes.experiments import record_analogy_answer
 from latent_probes.gate.compare import compare
 from latent_probes.gate.judge import judge, judge_cell
-from latent_probes.gate.references import Reference
 from latent_probes.measures.gallery import Searcher
 from latent_probes.options.settings import Settings
 from latent_probes.photo_loader import PhotoLoader
@@ -32,6 +32,7 @@ from latent_probes.runner.examples import ExampleBuilder
 from latent_probes.runner.gallery import GalleryRunner
 from latent_probes.runner.parity import ParityChecker
 from latent_probes.runner.plan import Plan, input_files
+from latent_probes.runner.references import ReferenceResults
 from latent_probes.runner.registry import ProbeRegistry, check_skipped
 from latent_probes.runner.scan import ScanJob, is_scanned
 from latent_probes.runner.trials import TrialRunner
@@ -42,8 +43,6 @@ _MAY_BE_PACKED = (
     "The vectors of {} are whole numbers, and were scored as such. If they are packed bits, these scores are wrong: "
     "return np.unpackbits(codes.view(np.uint8), axis=1) * 2.0 - 1, whose cosine follows Hamming distance."
 )
-#: Errors that leave a cell without a result, and that the judge reports.
-_NO_RESULT = (EncoderError, UnavailableError, NotApplicableError)
 
 
 class Runner:
@@ -54,9 +53,8 @@ class Runner:
     ) -> None:
         """`training` holds what the earlier evaluations of a training run have loaded."""
         self.settings, self.training = settings, training
-        self.photos = (training and training.photos) or PhotoLoader(settings)
-        if training:
-            training.photos = self.photos
+        self._cache = training or EvalCache(InputCache(), TrialCache(remember=False))
+        self.photos = self._cache.photos = self._cache.photos or PhotoLoader(settings)
         check_skipped(settings, self.photos)
         self.store = settings.cache.open()
         self.options = Options(
@@ -71,11 +69,11 @@ class Runner:
         )
         self.pool = EncoderPool(settings, self.options, self.store)
         self._galleries = GalleryRunner(settings, self.pool, self.photos)
-        self._trials = TrialRunner(settings, self.pool, training.trials if training else TrialCache())
+        self._trials = TrialRunner(settings, self.pool, self._cache.trials)
         self._parity = ParityChecker(self.pool, diagnoses=training is None)  # in training only the weights change
+        self._references = ReferenceResults(settings, self._measure)
         self._started = datetime.now(UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
         self._probes: dict[str, Probe] = {}
-        self._shared_cells: dict[tuple[str, str], PartialResults] = {}
 
     @cached_property
     def inputs(self) -> InputFiles:
@@ -96,97 +94,57 @@ class Runner:
         if probe.measure.figure_names is not None:
             self.settings.policy.require_figures(probe.id, probe.measure.figure_names)
         with suppress(NotApplicableError):  # its cells will report that
-            self._runner_for(probe).check(probe, self._baseline_result(probe.id, self.settings.columns[0].name))
+            self._runner_for(probe).check(probe, self._references.in_baseline(probe.id, self.settings.columns[0].name))
 
     def searcher(self, probe: Probe, column: str) -> Searcher:
         return self._galleries.searcher(probe, column, None)
 
     def measure(self, probe: Probe, column: str, partial: PartialResults) -> ProbeResult:
-        """Measure one cell, or take it from the cache if another column has needed it already."""
-        self.pool.get(column)
-        if column not in self._paired_with.values():
-            return self._measure(probe, column, partial)
-        cell = self._shared_cell(probe, column)
-        absorb(partial, cell)
-        return next(result for result in cell.results if result.encoder == column)
+        """Measure one cell, unless another column has needed it already."""
+        return self._references.measure_once(probe, column, partial)
 
     def _measure(self, probe: Probe, column: str, partial: PartialResults) -> ProbeResult:
-        reference = self._reference_result(probe, column, partial)
-        self._parity.diagnose(column, partial)
         encoder = self.pool.get(column)
+        reference = self._references.of(probe, column, partial)
+        self._parity.diagnose(column, partial)
         probe.measure.check(encoder)
-        examples = ExampleBuilder(partial.pictures, self.settings.show_photos)
-        measurement = self._runner_for(probe).measure(probe, column, reference, examples)
-        measurement.add_to(partial)
-        if is_scanned(measurement.result, self.pool):
-            self._scan(probe, measurement.result, reference, partial)
-        self._parity.compare_vectors(probe.id, column, measurement.images, partial)
 
-        result = measurement.result
+        measurement = self._runner_for(probe).measure(probe, column, reference, self._examples(partial))
+        result = measurement.add_to(partial, self._cache.manifests)
         result.fitted_queries = len(measurement.query_ids & encoder.fitted_on)
         result.fix = fix_command(probe, result, self.pool) if result.verdict == "fail" else None
-        if probe.showcase and self._shows_study_example(column):
-            record_analogy_answer(encoder, column, probe.showcase, partial)
+
+        self._scan(probe, result, reference, partial)
+        self._parity.compare_vectors(probe.id, column, measurement.images, partial)
+        self._answer_showcase(probe, column, partial)
         return result
 
+    def _examples(self, partial: PartialResults) -> ExampleBuilder:
+        return ExampleBuilder(partial.pictures, self.settings.show_photos)
+
     def _scan(self, probe: Probe, result: ProbeResult, reference: ProbeResult | None, partial: PartialResults) -> None:
+        """Look for biases in the vectors of the plain search."""
+        if not is_scanned(result, self.pool):
+            return
         job = ScanJob.of(probe, result, self._galleries.searcher(probe, result.encoder, reference), self.pool)
         if self.training:  # the monitor runs it, for the first and the last step only
             self.training.scan = job
         else:
             absorb(partial, job.run())
 
+    def _answer_showcase(self, probe: Probe, column: str, partial: PartialResults) -> None:
+        """Not in a gate, whose page opens on its changes, nor for the stand-in, whose answer comes from its claim."""
+        info, settings = self.pool.info(column), self.settings
+        is_gate = settings.baseline or settings.policy.against or info.sweep or self.training
+        if probe.showcase and not (is_gate or info.parent or info.stand_in):
+            record_analogy_answer(self.pool.get(column), column, probe.showcase, partial)
+
     def _runner_for(self, probe: Probe) -> GalleryRunner | TrialRunner:
         return self._galleries if probe.searches_gallery else self._trials
 
-    @cached_property
-    def _references(self) -> dict[str, Reference]:
-        """Read late, since the columns of blocks are added after the runner is made."""
-        return self.settings.references()
-
-    @cached_property
-    def _paired_with(self) -> dict[str, str]:
-        """For each column that must run the same trials as another column of this run, that other."""
-        gated = {column: reference.name for column, reference in self._references.items() if not reference.in_baseline}
-        return gated | {column: compressed.of for column, compressed in self.settings.compressed.items()}
-
-    def _baseline_result(self, probe_id: str, column: str) -> ProbeResult | None:
-        baseline, reference = self.settings.baseline, self._references.get(column)
-        return baseline.get(probe_id, reference.name) if baseline and reference else None
-
-    def _reference_result(self, probe: Probe, column: str, partial: PartialResults) -> ProbeResult | None:
-        """The result that the cell will be compared with. One that the judge needs is added to `partial`."""
-        if column not in self._paired_with:
-            return self._baseline_result(probe.id, column)
-        other = self._paired_with[column]
-        try:
-            cell = self._shared_cell(probe, other)
-        except _NO_RESULT:
-            return None
-        if column in self._references:
-            absorb(partial, cell)
-        return cell.get(probe.id, other)
-
-    def _shared_cell(self, probe: Probe, column: str) -> PartialResults:
-        """Measure a reference once and cache it: another column may need it before its own turn."""
-        if (probe.id, column) not in self._shared_cells:
-            self.pool.get(column)
-            cell = PartialResults()
-            self._measure(probe, column, cell)
-            self._shared_cells[probe.id, column] = cell
-        return self._shared_cells[probe.id, column]
-
-    def _shows_study_example(self, column: str) -> bool:
-        """A gate's page opens on its changes instead, and the stand-in's answer comes from its claim."""
-        info, settings = self.pool.info(column), self.settings
-        is_gate = settings.baseline or settings.policy.against or info.sweep or self.training
-        return not (is_gate or info.parent or info.stand_in)
-
     def is_gated(self, probe_id: str, column: str) -> bool:
         """Whether the gate, rather than the verdict, decides the outcome of this cell's test."""
-        compared = {name for pair in self._paired_with.items() if pair[0] in self._references for name in pair}
-        is_required = probe_id in self.settings.policy.required
-        return column in compared or is_required or self._baseline_result(probe_id, column) is not None
+        return probe_id in self.settings.policy.required or self._references.is_compared(probe_id, column)
 
     def search(self, probe: Probe, column: str, partial: PartialResults) -> SearchResult:
         """Look for the simplest trial that the column fails."""
@@ -195,7 +153,7 @@ class Runner:
         result = SearchResult(probe=probe.id, encoder=column, images=outcome.images, exhausted=outcome.exhausted)
         if outcome.failure:
             grid, scored = outcome.failure
-            result.counterexample = ExampleBuilder(partial.pictures, settings.show_photos).from_trial(grid, scored)
+            result.counterexample = self._examples(partial).from_trial(grid, scored)
             result.counterexample.replay = replay_command(probe, column, grid, self.pool)
         partial.searches.append(result)
         return result
@@ -210,7 +168,7 @@ class Runner:
             return False
         if not self.settings.is_gated:
             return True
-        old, new = self._reference_result(probe, column, PartialResults()), partial.get(probe.id, column)
+        old, new = self._references.of(probe, column, PartialResults()), partial.get(probe.id, column)
         with suppress(IncomparableError):
             return bool(old and new and compare(old, new, self.settings.policy).fails)
         return False
@@ -221,15 +179,16 @@ class Runner:
     def judged_cell(self, plan: Plan, partial: PartialResults, probe_id: str, column: str) -> Results:
         """The judge's ruling on one cell, so that its test can fail while the run goes on."""
         results = self._results(plan, partial.model_copy(update={"encoders": {}}), complete=True)
-        results.results = [row for row in results.results if row.encoder in (column, self._paired_with.get(column))]
+        compared = column, self._references.in_run.get(column)
+        results.results = [row for row in results.results if row.encoder in compared]
         return judge_cell(results, self.settings.baseline, self.settings.policy, probe_id, column)
 
     def _results(self, plan: Plan, partial: PartialResults, complete: bool) -> Results:
         for gap in partial.gaps:
             if probe := self._probes.get(gap.probe) or built_in_probes().get(gap.probe):
                 gap.question, gap.topic = probe.question, probe.heading
-        gated = [column for column in plan.job.cells if column in self._references]
-        shown = {*plan.job.cells, *map(self._paired_with.get, gated)}
+        gated = [column for column in plan.job.cells if column in self._references.gated]
+        shown = {*plan.job.cells, *map(self._references.in_run.get, gated)}
         encoders = {
             name: partial.encoders.get(name) or self.pool.info(name) for name in self.pool.columns if name in shown
         }

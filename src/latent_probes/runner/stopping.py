@@ -25,6 +25,8 @@ class Stopping:
     #: Whether the number of trials may depend on their scores, which calls for an anytime-valid interval.
     sequential: bool = False
     bars: tuple[float, ...] = ()
+    #: Whether each trial scores a share of many questions, so that the interval can use their spread.
+    graded: bool = False
 
     def rounds(self) -> Iterator[range]:
         """The indices of the trials to run before each check of `settled`."""
@@ -37,39 +39,45 @@ class Stopping:
 
     def interval(self, rates: Sequence[float], independent: int | None = None) -> tuple[float, float]:
         """`independent` is the effective number of trials, if some of them share photos."""
-        if self.sequential and independent is None:
+        if independent:
+            return intervals.wilson(fmean(rates), independent)
+        if self.sequential:
             return intervals.sequential_interval(rates)
-        return intervals.wilson(fmean(rates), independent or len(rates))
+        return intervals.graded_interval(rates) if self.graded else intervals.wilson(fmean(rates), len(rates))
 
     def trials_to_settle(self, rates: Sequence[float], bar: float) -> int | None:
         if self.sequential:
             return intervals.sequential_trials_to_settle(rates, bar)
+        if self.graded:
+            return intervals.graded_trials_to_settle(rates, bar)
         return intervals.trials_to_settle(fmean(rates), len(rates), bar)
-
-
-def _exactly(count: int) -> Stopping:
-    return Stopping(count, count)
 
 
 def stopping_for(probe: Probe, settings: Settings, reference: ProbeResult | None) -> Stopping:
     """A cell runs the same trials as its `reference`, unless the user gave a number."""
-    option = probe.source.count_option
+    source, option = probe.source, probe.source.count_option
+
+    def exactly(count: int) -> Stopping:
+        return Stopping(count, count, graded=probe.measure.is_graded)
+
     if option is None:
-        return _exactly(probe.source.size or 0)
-    follows_reference = reference is not None and option not in settings.counted
+        return exactly(source.size or 0)
     count = getattr(settings, option)
-    if reference and follows_reference:
+    if option in settings.counted:
+        return exactly(count)
+    if reference:
         count = max(reference.asked or 0, *(trial.index + 1 for trial in reference.trials))
-    if probe.source.on_photos:
-        return _exactly(count)
+    else:
+        count = max(count, source.min_default_count)
+    if source.on_photos:
+        return exactly(count)
 
     required_rate = settings.policy.required_rate(probe.id, probe.measure.bar)
     required = () if required_rate is None else (required_rate,)
-    if reference and follows_reference:
-        if settings.save_baseline:
-            return _exactly(max(count, GATE_TRIALS))
-        if reference.sequential:
-            return Stopping(count, max(count, settings.max_trials) if required else count, True, required)
-    elif settings.auto:
+    if reference and settings.save_baseline:
+        return exactly(max(count, GATE_TRIALS))
+    if reference and reference.sequential:
+        return Stopping(count, max(count, settings.max_trials) if required else count, True, required)
+    if settings.auto and not reference:
         return Stopping(count, settings.max_trials, True, (probe.measure.bar, *required))
-    return _exactly(count)
+    return exactly(count)

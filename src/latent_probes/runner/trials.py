@@ -20,6 +20,7 @@ from latent_probes.errors import DataError, ProbeError
 from latent_probes.measures.figure import require_distinct
 from latent_probes.measures.measure import Scored
 from latent_probes.numerics.distances import Array, unit
+from latent_probes.numerics.intervals import rounded
 from latent_probes.numerics.neighbours import EmbeddedSet
 from latent_probes.options.settings import Settings
 from latent_probes.probe import Probe
@@ -28,14 +29,7 @@ from latent_probes.runner.encoder_pool import EncoderPool
 from latent_probes.runner.eval_cache import TrialCache
 from latent_probes.runner.examples import ExampleBuilder
 from latent_probes.runner.lost_photos import NO_TRIAL_LEFT, lost_photos
-from latent_probes.runner.measurement import (
-    ImageSet,
-    Measurement,
-    baseline_manifest,
-    new_result,
-    rounded,
-    weighted_rate,
-)
+from latent_probes.runner.measurement import ImageSet, Measurement, baseline_manifest, new_result, weighted_rate
 from latent_probes.runner.stopping import Stopping, stopping_for
 from latent_probes.runner.trial_loader import TrialLoader
 from latent_probes.stimuli.images import digest_of
