@@ -1,6 +1,5 @@
 """Breaking points, on toys that go blind at a known level."""
 
-import hashlib
 from collections import Counter
 
 import numpy as np
@@ -17,21 +16,10 @@ from latent_probes.stimuli import images
 from latent_probes.stimuli.changes import KINDS
 from latent_probes.training import ProbeMonitor
 from support import searchers
+from support.patch_toys import blind_below
 
 DARK = (0.8, 0.4, 0.2, 0.1, 0.05)
 ROWS = searchers.rows(6)
-
-
-def blind_below(brightness, spread=0.0):
-    """It guesses once a photo keeps less than this share of its brightness. `spread` varies that, in octaves."""
-    sees, guesses = searchers.sound(), searchers.guessing()
-
-    def vector(image):
-        luck = hashlib.md5(image.tobytes()).digest()[0] / 128 - 1
-        is_blind = np.asarray(image).mean() / 113 < brightness * 2 ** (spread * luck)
-        return (guesses if is_blind else sees)([image])[0]
-
-    return lambda batch: np.array([vector(image) for image in batch])
 
 
 class Counting:

@@ -13,6 +13,7 @@ from latent_probes import Probe, evaluate, fix, read_results
 from latent_probes.encoders.cache import Cache
 from latent_probes.errors import DataError
 from latent_probes.measures import Invariance
+from latent_probes.numerics.intervals import wilson
 from latent_probes.numerics.patch_matches import contrast, nearest_patches, patch_centres
 from latent_probes.reports import markdown, summary
 from latent_probes.results.baseline import save_baseline
@@ -20,7 +21,7 @@ from latent_probes.results.pictures import open_picture
 from latent_probes.stimuli import Shape
 from latent_probes.training import ProbeMonitor
 from support import tiny
-from support.patch_toys import Colours, Places, own_pixels, ramp_photo, ramps
+from support.patch_toys import Colours, Neighbourhoods, Places, own_pixels, plain_rate, ramp_photo, ramps, smooth_noise
 from support.project import toy, verdicts
 from support.running import in_memory
 
@@ -60,26 +61,25 @@ def test_patches_that_are_their_own_pixels_lie_where_they_are_mapped_and_match(g
 
 @pytest.mark.parametrize("grid", [4, 7, 16])
 def test_patches_that_know_only_their_place_score_nothing(grid, photos):
-    results = run(Places(grid), photos)
+    results = run(Places(grid), photos, photo_trials=4)
     assert [(results.get(probe).score, results.get(probe).verdict) for probe in BOTH] == [(0, "fail")] * 2
 
 
 @pytest.mark.integration
-def test_a_toy_that_follows_content_passes_both(tmp_path):
-    rng = np.random.default_rng(0)
+def test_by_default_a_score_near_the_bar_gets_a_verdict_from_the_spread_of_its_trials(tmp_path):
+    for number in range(100):
+        smooth_noise(number).save(tmp_path / f"{number}.png")
+    results = run({"content": Neighbourhoods(), "mixed": Neighbourhoods(place=0.87)}, tmp_path, photo_trials=None)
+    assert [len(result.trials) for result in results.results] == [48] * 4
+    assert [results.get(probe, "content").verdict for probe in BOTH] == ["pass", "pass"]
+    mixed = results.get(MATCH, "mixed")
+    assert mixed.verdict == "fail" and wilson(mixed.score, 48)[1] > mixed.bar
 
-    class Neighbourhoods(Colours):
-        def patches(self, images):
-            fine = [np.asarray(image.resize((28, 28), Image.Resampling.BOX), float) - 127.5 for image in images]
-            padded = np.pad(fine, [(0, 0), (1, 1), (1, 1), (0, 0)], "edge")
-            windows = np.lib.stride_tricks.sliding_window_view(padded, (4, 4), axis=(1, 2))[:, ::2, ::2]
-            return windows.reshape(len(images), 14, 14, -1)
 
-    for number in range(40):
-        noise = Image.fromarray(rng.integers(0, 256, (7, 7, 3), np.uint8))
-        noise.resize((48, 48), Image.Resampling.BICUBIC).save(tmp_path / f"{number}.png")
-    results = run(Neighbourhoods(), tmp_path, photo_trials=20)
-    assert [results.get(probe).verdict for probe in BOTH] == ["pass", "pass"]
+def test_the_number_of_trials_is_the_users_or_the_baselines_before_the_default(photos):
+    baseline = run(Colours(7), photos, probes=[MATCH], photo_trials=8)
+    assert run(Colours(7), photos, probes=[MATCH], photo_trials=None, baseline=baseline).get(MATCH).asked == 8
+    assert run(Colours(7), photos, probes=[POSITION], photo_trials=None).get(POSITION).asked == 48
 
 
 @pytest.mark.parametrize("grid", [7, 14, 16])
@@ -349,25 +349,9 @@ def test_a_trained_model_scores_as_plain_numpy_says(reference, monkeypatch):
         monkeypatch.setattr(kind, "controls", lambda _, trial, images, seen=seen: seen.append(images) or {})
     results = run(name, reference / "photos/subjects", photo_trials=8)
     model, processor = tf.AutoModel.from_pretrained(name), tiny.pillow_processor("Bit").from_pretrained(name)
-    centres = 14 + 12.25 * (np.indices((16, 16)).reshape(2, -1).T + 0.5)  # 224 of 256 pixels, as (y, x)
-    edges = np.rint(np.stack([centres - 7, centres + 7], axis=1)).astype(int)
-    within = 12.25 * ((0.5 + np.outer(range(256), [0.5698402910, 0.7548776662])) % 1 - 0.5)
-
-    def shift_along(first, second):
-        """The shift at which the middle of the first crop reappears in the second."""
-        for down, right in np.ndindex(127, 127):
-            if np.array_equal(first[64:160:8, 64:160], second[127 - down :][:96:8, 127 - right :][:, :96]):
-                return np.array([down - 63, right - 63])
-        raise AssertionError("The crops do not overlap.")
-
     for probe, kind in [(MATCH, PatchMatch), (POSITION, PatchPosition)]:
         for trial, images in zip(results.get(probe).trials, crops[kind], strict=True):
             with torch.no_grad():
                 tokens = model(**processor(images=images, return_tensors="pt")).last_hidden_state[:, 1:].numpy()
-            one, other = tokens / np.linalg.norm(tokens, axis=-1, keepdims=True)
-            first, second = map(np.asarray, images)
-            places = centres - (shift_along(first, second) if probe == MATCH else -within)
-            asked = np.array([first[t:b, left:r].std(axis=(0, 1)).max() >= 2 for (t, left), (b, r) in edges])
-            asked &= ((places >= 14) & (places <= 210)).all(axis=1)
-            there = (np.abs(centres[(one @ other.T).argmax(axis=1)] - places) <= 24).all(axis=1)
-            assert trial.rate == pytest.approx((there == (probe == MATCH))[asked].mean(), abs=0.02)
+            expected = plain_rate(images, tokens, overlapping=probe == MATCH, border=14)  # it sees 224 of 256 pixels
+            assert trial.rate == pytest.approx(expected, abs=0.02)
