@@ -67,7 +67,7 @@ class Ladder:
         return [self.scale.make(self.name, level) for level in self.levels]
 
     def in_effect(self, short_side: int) -> Ladder:
-        """The ladder as a photo of this size meets it: a level that would leave the photo alone becomes that size."""
+        """The levels in effect on a photo of this size. One in pixels is capped at that size."""
         return Ladder(self.name, tuple(one.level if one.alters(short_side) else short_side for one in self.changes))
 
 

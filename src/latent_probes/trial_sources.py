@@ -24,7 +24,7 @@ class TrialSource(ABC):
     min_default_count: ClassVar[int] = 0
     #: How many trials exist, if that is fixed.
     size: int | None = None
-    #: Whether it can use photos without labels. If a run has such a probe, those that need labels are only n/a.
+    #: Whether it can use unlabelled photos. Beside such a probe, one that needs labels is n/a rather than an error.
     takes_unlabelled: ClassVar[bool] = False
 
     @abstractmethod

@@ -115,8 +115,9 @@ class Answers:
     triplets: Triplets | None = None
     #: The score of guessing, under "chance", and of raw pixels.
     controls: dict[str, float] = field(default_factory=dict)
-    #: Numbers that describe the measurement and are never gated, and the same in words, to follow the score.
+    #: Numbers that describe the measurement, such as the k of nearest neighbours. They are never gated.
     facts: dict[str, float] = field(default_factory=dict)
+    #: Words that follow the score in the report, such as "over 5 levels".
     detail: str = ""
     #: The columns by whose values the score is broken down. The default is those of `--probe-by`.
     sliced_by: Sequence[str] | None = None

@@ -38,7 +38,7 @@ class Vectors:
     queries: dict[Change | None, Array]
 
 
-#: The changes to embed for each of some galleries that have the same photos, and differ in their queries.
+#: For each gallery of one pass, the changes to make to its queries. The galleries differ only in their queries.
 _Wanted: TypeAlias = dict[Gallery, list[Change]]
 
 
@@ -136,7 +136,7 @@ def _embed(encoders: list[Encoder], wanted: _Wanted) -> list[dict[Gallery, Vecto
 
 @dataclass
 class _Pass:
-    """What is wanted of one list of photos, and what has been embedded since that last grew."""
+    """One pass over a list of photos: the queries to embed in it, and the vectors, which are dropped if those grow."""
 
     wanted: _Wanted = field(default_factory=dict)
     pixels: dict[Gallery, Vectors] = field(default_factory=dict)

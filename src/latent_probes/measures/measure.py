@@ -64,7 +64,7 @@ class Measure(ABC):
     figure_names: ClassVar[tuple[str, ...] | None] = None
     #: Whether it reads patches, so that they must be kept from the forward pass.
     needs_patches: ClassVar[bool] = False
-    #: Whether it calls only `Encoder.match_patches`. Nothing is then embedded ahead, and no fix can flatter it.
+    #: Whether it calls only `Encoder.match_patches`. No whole-image vector is then needed, and a fix changes nothing.
     only_matches_patches: ClassVar[bool] = False
     #: What `latent-probes replay` calls it, if a saved grid can be asked again.
     replay_name: ClassVar[str | None] = None

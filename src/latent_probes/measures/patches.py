@@ -28,7 +28,7 @@ BLANK = 2
 ARTEFACT = 3
 #: On a coarser grid, a shift between the crops could end within the patch where it began.
 _FEWEST_A_SIDE = 4
-#: Multiples of this fill the unit square evenly. It is the plastic number's inverse, and the square of that.
+#: The steps of the R2 low-discrepancy sequence, whose multiples fill the unit square evenly.
 _EVEN_STEPS = np.array([0.7548776662, 0.5698402910])
 _PICTURE_SIDE, _MOST_LINES, _RIGHT, _WRONG = 256, 12, "#19e68c", "#ff2d55"
 
@@ -39,7 +39,7 @@ class CropPair(Episode):
 
     #: How far right and down the second lies in the photo, as shares of its side.
     shift: tuple[float, float] = (0.0, 0.0)
-    #: Images with which another probe matches the first. They have no bearing on this trial's score.
+    #: Images that the other patch probe will match with the first, so that the first is embedded only once.
     later: tuple[Stimulus, ...] = ()
 
 
@@ -128,7 +128,7 @@ class PatchPosition(_PatchMeasure):
         return np.asarray(centres + within * size)
 
     def bar_for(self, controls: Mapping[str, float]) -> float:
-        """Chance is the best that can be expected. The bar is what is left if place decides a quarter of matches."""
+        """An ideal encoder scores chance. One that matches a quarter of its patches by place scores the bar."""
         return round(BAR * controls["chance"], 2)
 
     def _caption(self, at_place: int, asked: int) -> str:

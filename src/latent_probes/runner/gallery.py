@@ -47,7 +47,7 @@ class _ChosenGallery:
     #: The photos that are left out because the baseline lacks them, and the baseline's photos that are gone.
     new_photos: int = 0
     lost: LostPhotos | None = None
-    #: The photo ids of the queries that the baseline's result had, if this gallery is to be compared with it.
+    #: The photo ids of the baseline's sample of queries, which a measure with `max_queries` uses again.
     old_queries: frozenset[str] = frozenset()
 
 

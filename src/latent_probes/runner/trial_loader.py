@@ -73,9 +73,10 @@ class TrialLoader:
         if _can_draw_ahead(probe):
             self._expected[probe] = stopping.most
 
-    def draw(self, probe: Probe, index: int) -> Trial:
-        cached = self.cache.get(probe, index)
-        return cached.trial if cached else probe.draw(self._seed, index)
+    def sample(self, probe: Probe, count: int) -> Sequence[Trial]:
+        """The first `count` trials, from the cache if an earlier evaluation has loaded them all."""
+        cached = [one.trial for index in range(count) if (one := self.cache.get(probe, index))]
+        return cached if len(cached) == count else probe.sample(self._seed, count)
 
     def rounds(
         self, probe: Probe, encoder: Encoder, first_round: Sequence[Trial | None], stopping: Stopping
@@ -86,12 +87,16 @@ class TrialLoader:
             yield from ((indices, islice(stream, len(indices))) for indices in stopping.rounds())
             return
         for indices in stopping.rounds():
-            trials = [self.draw(probe, index) for index in indices] if indices.start else first_round
+            trials = [self._draw(probe, index) for index in indices] if indices.start else first_round
             numbered = [(index, trial) for index, trial in enumerate(trials, indices.start) if trial]
             yield indices, self._in_small_batches(probe, encoder, numbered)
 
     def close(self) -> None:
         self._worker.shutdown(cancel_futures=True)
+
+    def _draw(self, probe: Probe, index: int) -> Trial:
+        cached = self.cache.get(probe, index)
+        return cached.trial if cached else probe.draw(self._seed, index)
 
     def _load(self, probe: Probe, encoder: Encoder, trials: list[tuple[int, Trial]]) -> list[LoadedTrial]:
         batch = [LoadedTrial(index, *self.cache.load(probe, index, trial)) for index, trial in trials]
@@ -120,7 +125,7 @@ class TrialLoader:
             yield from _embed(probe, encoder, current.result())
 
     def _batches(self, probe: Probe, encoder: Encoder, count: int) -> list[range]:
-        size = _trials_per_batch(self.draw(probe, 0), encoder)
+        size = _trials_per_batch(self._draw(probe, 0), encoder)
         return [range(start, min(start + size, count)) for start in range(0, count, size)]
 
     def _next_probe(self, probe: Probe, encoder: Encoder) -> Probe | None:
@@ -137,7 +142,7 @@ class TrialLoader:
         """Start to draw and preprocess a batch in the background, unless that has begun."""
 
         def prepare() -> list[LoadedTrial]:
-            batch = self._load(probe, encoder, [(index, self.draw(probe, index)) for index in indices])
+            batch = self._load(probe, encoder, [(index, self._draw(probe, index)) for index in indices])
             for loaded in batch:
                 loaded.controls(probe)
             return batch

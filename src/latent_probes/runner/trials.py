@@ -34,7 +34,6 @@ from latent_probes.runner.stopping import Stopping, stopping_for
 from latent_probes.runner.trial_loader import TrialLoader
 from latent_probes.stimuli.images import digest_of
 from latent_probes.stimuli.trials import Captioned, Episode, Trial, is_scene
-from latent_probes.trial_sources import DrawnTrials
 
 #: Controls that need other trials take them from a block of this many, whatever the sample's size.
 BLOCK = 12
@@ -118,8 +117,8 @@ class TrialRunner:
         Trials share no photo, so dropping those that have lost one favours neither model.
         """
         seed, source = self._settings.seed, probe.source
-        if isinstance(source, DrawnTrials):
-            return _FirstRound([self._loader.draw(probe, index) for index in range(count)])
+        if not source.on_photos:
+            return _FirstRound(self._loader.sample(probe, count))
         manifest, lost = baseline_manifest(reference, self._settings.baseline), None
         if reference and manifest and count <= (reference.asked or 0) and (restored := source.restore(manifest, seed)):
             trials, missing = restored
