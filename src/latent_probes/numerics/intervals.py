@@ -83,8 +83,8 @@ def trials_to_settle(rate: float, trials: int, bar: float = BAR) -> int | None:
 def graded_interval(rates: Sequence[float]) -> Interval:
     """A 95% interval that narrows as the trials agree, and still allows for a rare kind of trial that was not drawn.
 
-    It is Gaffke's interval (Learned-Miller and Thomas, 2019): the Bayesian bootstrap of the mean, with one more trial
-    that scores 0 for the lower end and 1 for the upper. On all-or-nothing trials it is Clopper and Pearson's.
+    It is the Bayesian bootstrap of the mean, with one more trial that scores 0 for the lower end and 1 for the upper.
+    On all-or-nothing trials it is Clopper and Pearson's interval.
     """
     values = np.asarray(rates, dtype=np.float64)
     count = np.array(len(values))
