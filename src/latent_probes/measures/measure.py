@@ -56,13 +56,15 @@ class Measure(ABC):
 
     #: What the score's whole interval must clear to pass.
     bar: ClassVar[float] = BAR
+    #: Whether a trial asks so many questions that its rate is seldom 0 or 1. The interval then uses their spread.
+    is_graded: ClassVar[bool] = False
     #: The gate's default tolerance, for a measure that harmless changes move more than usual.
     tolerance: ClassVar[float | None] = None
     #: The names of its figures, where they are known beforehand, so that a misspelt tolerance is refused at once.
     figure_names: ClassVar[tuple[str, ...] | None] = None
     #: Whether it reads patches, so that they must be kept from the forward pass.
     needs_patches: ClassVar[bool] = False
-    #: Whether it calls only `Encoder.match_patches`. Nothing is then embedded ahead, and no fix can flatter it.
+    #: Whether it calls only `Encoder.match_patches`. No whole-image vector is then needed, and a fix changes nothing.
     only_matches_patches: ClassVar[bool] = False
     #: What `latent-probes replay` calls it, if a saved grid can be asked again.
     replay_name: ClassVar[str | None] = None

@@ -20,6 +20,7 @@ from latent_probes.errors import DataError, ProbeError
 from latent_probes.measures.figure import require_distinct
 from latent_probes.measures.measure import Scored
 from latent_probes.numerics.distances import Array, unit
+from latent_probes.numerics.intervals import rounded
 from latent_probes.numerics.neighbours import EmbeddedSet
 from latent_probes.options.settings import Settings
 from latent_probes.probe import Probe
@@ -28,19 +29,11 @@ from latent_probes.runner.encoder_pool import EncoderPool
 from latent_probes.runner.eval_cache import TrialCache
 from latent_probes.runner.examples import ExampleBuilder
 from latent_probes.runner.lost_photos import NO_TRIAL_LEFT, lost_photos
-from latent_probes.runner.measurement import (
-    ImageSet,
-    Measurement,
-    baseline_manifest,
-    new_result,
-    rounded,
-    weighted_rate,
-)
+from latent_probes.runner.measurement import ImageSet, Measurement, baseline_manifest, new_result, weighted_rate
 from latent_probes.runner.stopping import Stopping, stopping_for
 from latent_probes.runner.trial_loader import TrialLoader
 from latent_probes.stimuli.images import digest_of
 from latent_probes.stimuli.trials import Captioned, Episode, Trial, is_scene
-from latent_probes.trial_sources import DrawnTrials
 
 #: Controls that need other trials take them from a block of this many, whatever the sample's size.
 BLOCK = 12
@@ -124,8 +117,8 @@ class TrialRunner:
         Trials share no photo, so dropping those that have lost one favours neither model.
         """
         seed, source = self._settings.seed, probe.source
-        if isinstance(source, DrawnTrials):
-            return _FirstRound([self._loader.draw(probe, index) for index in range(count)])
+        if not source.on_photos:
+            return _FirstRound(self._loader.sample(probe, count))
         manifest, lost = baseline_manifest(reference, self._settings.baseline), None
         if reference and manifest and count <= (reference.asked or 0) and (restored := source.restore(manifest, seed)):
             trials, missing = restored
