@@ -37,12 +37,12 @@ def dot_plot(block: DotPlot) -> Figure:
     axes = figure.add_subplot()
     for row in range(0, len(rows), 2):
         axes.axhspan(row - 0.5, row + 0.5, color="#f5f6f8", linewidth=0)
-    axes.axvline(block.threshold, color="black", linestyle=":", linewidth=1)
     handles = []
     for number, scores in enumerate(block.scores.values()):
         style, offset_in_row = _style(number), 0.8 * ((number + 0.5) / count - 0.5)
         y = np.array([rows.index(row) for row in scores]) + offset_in_row
-        score, low, high = np.array(list(scores.values())).T
+        score, low, high, bar = np.array(list(scores.values())).T
+        axes.vlines(bar, y - 0.4 / count, y + 0.4 / count, color="black", linewidth=0.8)
         axes.hlines(y, low, high, color=style["color"], alpha=0.45, linewidth=1.5)
         handles += axes.plot(score, y, linestyle="none", markersize=4.5, **style)
     axes.set_yticks(range(len(rows)), [textwrap.shorten(row, 32, placeholder="") or row[:32] for row in rows])

@@ -349,9 +349,8 @@ class LinePlots(Figure):
 class DotPlot(Figure):
     """Scores from 0 to 1 with their intervals: a row for each name, and a colour for each series."""
 
-    #: By series and then by row: the score, and the two ends of its interval.
-    scores: Mapping[str, Mapping[str, tuple[float, float, float]]]
-    threshold: float
+    #: By series and then by row: the score, the two ends of its interval, and its bar.
+    scores: Mapping[str, Mapping[str, tuple[float, float, float, float]]]
 
 
 @dataclass(frozen=True)

@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections import Counter
 
 from latent_probes.errors import listed
-from latent_probes.numerics.intervals import BAR
 from latent_probes.reports.section import Details, DotPlot, Output, Priority, Section, Table
 from latent_probes.reports.selection import measured, valid_results, without_controls
 from latent_probes.results.results import Results
 from latent_probes.results.schema import ProbeResult
 
 _MOST_PLOTTED = 6
-_CAPTION = "Each encoder's score on each probe, with its 95% interval. A pass lies wholly right of the dots."
+_CAPTION = "Each encoder's score on each probe, with its 95% interval. A black line marks its bar."
 _HEADINGS = ["Encoder", "Spec", "Readout", "Preprocessing", "Fingerprint", "Images embedded", "From the cache"]
 
 
@@ -93,7 +92,7 @@ def _profiles(results: Results) -> list[DotPlot]:
     """Every score in one plot, if there are several encoders."""
     names = measured(results)[:_MOST_PLOTTED]
     scores = {
-        results.label(name): {r.probe: (r.score, *r.interval) for r in results.results if r.encoder == name}
+        results.label(name): {r.probe: (r.score, *r.interval, r.bar) for r in results.results if r.encoder == name}
         for name in names
     }
-    return [DotPlot("profiles", _CAPTION, scores, BAR)] if len(names) > 1 else []
+    return [DotPlot("profiles", _CAPTION, scores)] if len(names) > 1 else []

@@ -259,7 +259,8 @@ class RunOptions:
     photo_trials: Annotated[int, Option(
         "N", "Trials for `photos.by_class`, the patch probes, a twin, `texture.cue_conflict`, and a pair's `transfer` "
         "and `invariance`",
-        whole(1, MAX_TRIALS), 24, "The baseline's; 128 in any other gate, or to save a baseline; else 24")]
+        whole(1, MAX_TRIALS), 24,
+        "The baseline's; 128 in any other gate, or to save a baseline; else 24, or 48 for the patch probes")]
     show_photos: Annotated[bool, Option("", "Put your pixels and file names in the report", switch, False)]
     baseline: Annotated[Any, Option("FILE", "Fail on any regression against these results", path, keyword=False)]
     save_baseline: Annotated[Path | None, Option(
