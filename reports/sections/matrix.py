@@ -22,8 +22,7 @@ def section(results: Results) -> Section:
     # As text, a row that applies to no encoder is only named.
     blank = [row for group in groups for row, cells in group.rows.items() if all(map(_is_blank, cells.values()))]
     filled = [RowGroup(g.title, {row: cells for row, cells in g.rows.items() if row not in blank}) for g in groups]
-    key = [_key(results)] if results.results else []
-    key += _rules_on_losses(results)
+    key = _key(results) + _rules_on_losses(results)
     on_page = Text(" ".join([*key, "Each cell links to its evidence."]), quiet=True, shown_in=Output.PAGE)
     if blank:
         key.append(f"Not applicable to this run (n/a): {listed(blank, 4)}.")
@@ -48,12 +47,13 @@ def sample_line(results: Results) -> str:
     return f"{trials} trials, seed {results.run.seed}"
 
 
-def _key(results: Results) -> str:
+def _key(results: Results) -> list[str]:
+    """A curve's cell has neither the interval nor the usual bar."""
+    has_scores = bool({(r.probe, r.encoder) for r in results.results} - breaking_curves(results).keys())
     if results.comparison:
-        return (
-            f"Only a change in capitals fails the gate. Under it, pass and fail say whether the score is above {BAR}."
-        )
-    return f"Under each score is its 95% interval. A pass is wholly above {BAR}."
+        verdicts = [f"Under it, pass and fail say whether the score is above {BAR}."] if has_scores else []
+        return ["Only a change in capitals fails the gate.", *verdicts]
+    return [f"Under each score is its 95% interval. A pass is wholly above {BAR}."] if has_scores else []
 
 
 def _rules_on_losses(results: Results) -> list[str]:
@@ -65,7 +65,7 @@ def _rules_on_losses(results: Results) -> list[str]:
     if any(loss and loss.allowed is not None for loss in losses):
         rules.append("A changed query passes instead if it loses under a tenth of the clean recall's lead over chance.")
     if curves:
-        rules.append("A curve passes instead if it keeps, on average, half of the clean recall's lead over chance.")
+        rules.append("A curve passes if it keeps, on average, half of the clean recall's lead over chance.")
     return rules
 
 

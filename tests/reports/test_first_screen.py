@@ -157,3 +157,8 @@ def test_the_leader_on_photos_is_named_once():
     probes = {**SEARCH, "probes": ["photos.retrieval", "photos.flip"]}
     results = evaluate({"good": GOOD, "bad": BAD}, photos=ROWS, changes="flip", **probes)
     assert flat(in_terminal(results)).count("good leads") == 1
+
+
+def test_a_matrix_of_curves_alone_does_not_state_the_usual_bar():
+    curve = evaluate({"model": "pixels"}, probes=["curve.dark"], curves="dark", photos=ROWS, cache=False)
+    assert "A curve passes if" in flat(in_terminal(curve)) and "0.75" not in in_terminal(curve).partition("---")[2]
