@@ -1,5 +1,6 @@
 """A server as the model: a local one that reorders, stalls, limits the rate and drops replies."""
 
+import json
 import shutil
 import ssl
 import subprocess
@@ -10,6 +11,8 @@ from PIL import Image
 
 from latent_probes import ProbeError, evaluate, load
 from latent_probes.encoders.backends import remote
+from latent_probes.encoders.redaction import public_spec
+from latent_probes.encoders.server_tokens import token_variable
 from latent_probes.errors import EncoderError
 from support import photos, plain_search, toys
 from support.project import QUICK
@@ -18,6 +21,7 @@ from support.serving import Server
 IMAGES = [Image.fromarray(np.random.default_rng(seed).integers(0, 256, (8, 12, 3), "u1")) for seed in range(70)]
 VECTORS = plain_search.unit(toys.thumbnails()(IMAGES))
 TOKEN, SECRET = "LATENT_PROBES_SERVER_TOKEN", "sesame-0123"
+FEW = {"probes": ["analogy.colour"], "trials": 8, "search": 0}
 
 
 @pytest.fixture
@@ -110,17 +114,92 @@ def test_a_probe_that_a_server_cannot_answer_fails_the_gate_until_it_is_excused(
     assert evaluate(server.spec, direction={"heatmap.confined": "ignored"}, **options).passed
 
 
+def own_variable(server):
+    return f"{TOKEN}_127_0_0_1_{server.server_port}"
+
+
+def test_one_token_for_two_servers_is_refused_before_any_request(server, monkeypatch):
+    monkeypatch.setenv(TOKEN, SECRET)
+    with Server(server.embed) as other:
+        models = {"old": server.spec, "new": other.spec}
+        with pytest.raises(ProbeError, match=own_variable(other)):
+            evaluate(models, **FEW)
+        assert not server.sizes and not other.sizes
+        server.token, other.token = SECRET, "another"
+        monkeypatch.setenv(own_variable(other), "another")
+        assert evaluate(models, **FEW).passed
+
+
+def test_two_models_of_one_server_share_its_token(server, monkeypatch):
+    monkeypatch.setenv(TOKEN, SECRET)
+    server.token = SECRET
+    assert evaluate({"old": server.spec, "new": f"{server.url}#next"}, **FEW).passed
+
+
+def test_a_servers_own_token_goes_to_no_other(monkeypatch):
+    monkeypatch.setenv(own := f"{TOKEN}_GPU__1_LAN_7997", SECRET)
+    assert token_variable("http://GPU-1.lan:7997/embeddings") == own
+    assert {token_variable(f"http://{host}/embeddings") for host in ("gpu.1.lan:7997", "gpu-1.lan:7998")} == {TOKEN}
+
+
 def test_the_token_reaches_the_server_and_no_report_log_or_cache(server, project):
     """One server takes it. The others repeat it in their refusals."""
     project.env[TOKEN], server.token = SECRET, SECRET
     with Server(server.embed) as other, Server(server.embed) as rude:
         other.token, rude.usually = "another", 400
+        project.env |= {own_variable(other): SECRET, own_variable(rude): SECRET}
         models = [f"--probe-model={one.spec}" for one in (server, other, rude)]
         loud = ["--showlocals", "--tb=long", "--log-level=DEBUG", "-rA"]
         outcome = project.run(*QUICK, "--probe-trials=2", *models, *loud).expect(1, f"Set {TOKEN}", "answered 400")
     assert [row["encoder"] for row in project.results()["results"]] == [f"toy@127.0.0.1:{server.server_port}"]
     written = b"".join(file.read_bytes() for file in project.path.rglob("*") if file.is_file())
     assert SECRET not in outcome.output and SECRET.encode() not in written
+
+
+@pytest.mark.parametrize(
+    ("spec", "public"),
+    [
+        ("https://host/api/v1/embeddings#org/name", None),
+        ("https://host:1/v1/a+b=/sesame/embed?k=1#m", "https://host:1/v1/***/***/embed?k=***#m"),
+        ("http://host/keys(a='b')/#m", "http://host/***/#m"),
+        ("//nfs/models/vit", None),
+    ],
+)
+def test_only_the_usual_words_of_a_path_are_shown(spec, public):
+    assert public_spec(spec) == public_spec(public_spec(spec)) == (public or spec)
+
+
+def test_a_key_in_the_path_reaches_no_file_or_the_terminal(server, project):
+    with Server(server.embed) as echoing:
+        echoing.model, echoing.troubles = f"route of {SECRET}", ["hang up"]
+        models = [f"--probe-model={one.spec.replace('/embed', f'/{SECRET}/embed')}" for one in (server, echoing)]
+        more = ["--probe-save-baseline=base.json", "--junitxml=junit.xml", "-o", "junit_logging=all", "-rA"]
+        outcome = project.run(*QUICK, *models, *more).expect(0)
+    assert list(project.results()["encoders"]) == [f"toy@127.0.0.1:{one.server_port}" for one in (server, echoing)]
+    written = b"".join(file.read_bytes() for file in project.path.rglob("*") if file.is_file())
+    assert SECRET not in outcome.output and SECRET.encode() not in written
+
+
+@pytest.mark.parametrize(("query", "stored_query"), [("", ""), ("?v=2", "?v=2"), ("?v=2", "?v=***")])
+def test_a_baseline_that_names_servers_by_their_paths_still_gates(query, stored_query, server, project):
+    def spec(path, query):
+        return f"{server.url.replace('/embed', f'/{path}/embed')}{query}#toy"
+
+    def models(*paths):
+        return [f"--probe-model={spec(path, query)}" for path in paths]
+
+    toys_by_path = {"blue-key": toys.thumbnails(), "green-key": toys.thumbnails_in_bgr()}
+    evaluate(toys_by_path, save_baseline=(file := project.path / "old.json"), **FEW)
+    stored = json.loads(file.read_text())
+    for path, info in stored["encoders"].items():
+        info["spec"] = path
+    text = json.dumps(stored)
+    for path in toys_by_path:
+        text = text.replace(f'"{path}"', f'"{spec(path, stored_query)}"')
+    file.write_text(text)
+    project.run(*QUICK, "--probe-baseline=old.json", *models("blue-key", "green-key")).expect(1)
+    assert [row["cause"] for row in project.results()["parity"]] == [None, "channel-order"]
+    assert "blue-key" not in project.report_text()
 
 
 def test_an_address_with_a_password_is_refused_and_not_repeated(server):

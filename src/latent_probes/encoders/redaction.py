@@ -1,7 +1,7 @@
 """Hiding secrets and home folders in a SPEC, and in messages that may repeat it.
 
-Any string argument or URL query value could be an API key, so all of them are masked. They are not replaced by a hash,
-since a short secret can be guessed from its hash.
+Any string argument, URL query value or part of a server's path could be an API key, so they are masked. They are not
+replaced by a hash, since a short secret can be guessed from its hash.
 """
 
 from __future__ import annotations
@@ -21,6 +21,9 @@ MASK = "***"
 #: starts with a name or a quote.
 _CALL = re.compile(r"""\((?=\s*(?:\w+\s*=|['"]))|(?<=:)\w+\(""")
 _URL = re.compile(r"(?:[\w+.-]+:)*//(?:(?P<user>[^/?#]*)@)?[^?#]*(?:\?(?P<query>[^#]*))?")
+_SERVER_PATH = re.compile(r"https?://[^/?#]*([^?#]*)")
+#: The parts of a server's path that are known to be no secret.
+_ROUTE_WORD = re.compile(r"api|v\d{1,2}|openai|models?|images?|predict|embed|embeddings(_image)?")
 _USUAL_HOMES = r"/(?:home|Users)/[\w.@-]+|[A-Za-z]:\\+Users\\+[^\\'\"\n]+"
 #: Shorter secrets are not looked for in messages, where they would match ordinary words.
 _MIN_SECRET_LENGTH = 4
@@ -62,9 +65,18 @@ def _span_in(code: str, node: ast.expr) -> tuple[int, int]:
     return len(encoded[: node.col_offset].decode()), len(encoded[: node.end_col_offset].decode())
 
 
+def _path_spans(spec: str) -> list[tuple[int, int]]:
+    """The (start, end) of each part of a server's path, other than the usual words of a route."""
+    path = _SERVER_PATH.match(spec)
+    parts = re.compile(r"[^/]+").finditer(spec, *path.span(1)) if path else []
+    return [part.span() for part in parts if not _ROUTE_WORD.fullmatch(part[0])]
+
+
 def _hidden_spans(spec: str) -> Iterator[tuple[int, int]]:
-    """Yield the (start, end) of each part to mask: a URL's user and query values, and string arguments."""
+    """Yield the (start, end) of each part to mask: a URL's user, path and query values, and string arguments."""
     position = 0
+    for start, position in _path_spans(spec):
+        yield start, position
     if url := _URL.match(spec):
         if url["user"]:
             yield url.span("user")
@@ -132,6 +144,15 @@ def redacted(message: str, specs: Iterable[str]) -> str:
 def with_number(name: str, spec: str) -> str:
     """Append a number derived from the unmasked SPEC. Three digits are too few to confirm a guessed secret."""
     return f"{name}#{int.from_bytes(hashlib.sha256(spec.encode(errors='replace')).digest()) % 1000:03}"
+
+
+def numbered_specs(spec: str) -> list[str]:
+    """The names that a server may have in a baseline which told it from another by its path, once that is masked.
+
+    The number comes from the stored SPEC, whose query may or may not have been masked.
+    """
+    path = [spec[start:end] for start, end in _path_spans(spec)]
+    return [with_number(public_spec(spec), stored) for stored in (spec, without_secrets(spec, shown=path))]
 
 
 def numbered(names: dict[str, str]) -> dict[str, str]:

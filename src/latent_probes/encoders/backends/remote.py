@@ -18,6 +18,7 @@ from pydantic import BaseModel, PositiveFloat, TypeAdapter, ValidationError
 
 from latent_probes.encoders.base import CUSTOM, Description, EmbedTexts, Images, Outputs
 from latent_probes.encoders.redaction import redacted, without_secrets
+from latent_probes.encoders.server_tokens import token_variable
 from latent_probes.errors import EncoderError, NotApplicableError, ProbeError
 from latent_probes.numerics.distances import Array, unit
 from latent_probes.stimuli.study import ANCHORS
@@ -83,11 +84,14 @@ def _timeout() -> float:
 class ServerBackend:
     """Sends images to a server. Once a request has used up its retries, all later ones fail at once."""
 
-    def __init__(self, url: str, model: str, token_variable: str, batch_size: int | None) -> None:
+    def __init__(self, url: str, model: str, batch_size: int | None) -> None:
         self.url, self.model, self.batch_size = url, model, min(batch_size or MAX_IMAGES, MAX_IMAGES)
-        self._token_variable, self._token = token_variable, os.environ.get(token_variable, "").strip()
+        self._token_variable = token_variable(url)
+        self._token = os.environ.get(self._token_variable, "").strip()
         if not re.fullmatch(r"[!-~]*", self._token):
-            raise ProbeError(f"{token_variable} holds a space or a character outside ASCII. Set it to the token alone.")
+            raise ProbeError(
+                f"{self._token_variable} holds a space or a character outside ASCII. Set it to the token alone."
+            )
         headers = {"Authorization": f"Bearer {self._token}"} if self._token else {}
         self._pool = urllib3.PoolManager(headers=headers, timeout=_timeout(), retries=RETRIES)
         self._failure: str | None = None

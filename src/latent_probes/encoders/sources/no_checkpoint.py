@@ -17,10 +17,10 @@ from latent_probes.encoders.engine import Engine
 from latent_probes.encoders.pixels import Pixels, StandIn
 from latent_probes.encoders.redaction import redacted, without_secrets
 from latent_probes.encoders.registry import Opening, Source
+from latent_probes.encoders.server_tokens import TOKEN
 from latent_probes.encoders.spec import Spec
 from latent_probes.errors import ProbeError, one_line
 
-_TOKEN_VARIABLE = "LATENT_PROBES_SERVER_TOKEN"
 _SERVER_USAGE = "http://HOST/embeddings#MODEL"
 
 
@@ -64,7 +64,7 @@ def _open_factory(spec: Spec, opening: Opening) -> Encoder:
 def _check_url(target: str, root: Path) -> Path | None:
     """Refuse a URL with a password or without a host. As a source's `locate`, it finds no local path."""
     if "@" in re.split(r"[?#]", target)[0]:
-        raise ProbeError(f"A server's address may hold no user or password. Set {_TOKEN_VARIABLE}.")
+        raise ProbeError(f"A server's address may hold no user or password. Set {TOKEN}.")
     if not urlsplit(target).hostname:
         raise ProbeError(f"{without_secrets(target)!r} names no host. Give {_SERVER_USAGE}.")
     return None
@@ -80,7 +80,7 @@ def _open_server(spec: Spec, opening: Opening) -> Encoder:
     from latent_probes.encoders.backends.remote import ServerBackend
 
     url, _, model = f"{spec.kind}:{spec.target}".partition("#")
-    backend = ServerBackend(url, unquote(model), _TOKEN_VARIABLE, opening.options.batch_size)
+    backend = ServerBackend(url, unquote(model), opening.options.batch_size)
     # Vectors are cached for this run only, since the server may change its model.
     engine = Engine(without_secrets(spec.text), "server", Cache(None), lambda: backend)
     engine.batch_size = backend.batch_size
