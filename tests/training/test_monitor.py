@@ -126,6 +126,14 @@ def test_a_resumed_loop_takes_only_its_own_history():
     assert not looped({1: 6}, baseline=evaluate(noisy(1), **SEARCH), report="new").results.passed
 
 
+def test_a_resumed_loop_whose_weights_were_not_loaded_is_refused():
+    state = looped({0: 6, 1: 1}).state_dict()
+    monitor = ProbeMonitor(None, **SEARCH)
+    monitor.load_state_dict(state)
+    with pytest.raises(ProbeError, match="every weight"):
+        monitor.start(lambda images: -noisy(1)(images), 1)
+
+
 def test_the_step_to_ship_is_on_disk_and_a_better_one_is_named_as_gone(tmp_path):
     monitor = looped({0: 3, 1: 0.5, 2: 1.4, 3: 3})
     for step, name in [(1, "last.pt"), (1, "best.pt"), (2, "last.pt")]:

@@ -3,6 +3,7 @@
 import shutil
 
 import pytest
+import torch
 import transformers as tf
 
 from latent_probes import ProbeError, evaluate, read_results
@@ -52,6 +53,58 @@ def test_a_resumed_run_continues_the_sweep():
     assert read_results("probe-report/results.json").run.checkpoints == {
         f"step-{step}": f"out/checkpoint-{step}" for step in (2, 3)
     }
+
+
+@pytest.fixture
+def skipping(monkeypatch):
+    """A Trainer that loads no attention weights, whatever its release does."""
+    load = torch.nn.Module.load_state_dict
+
+    def load_in_part(model, state, *_, **__):
+        return load(model, {key: tensor for key, tensor in state.items() if "attention" not in key}, strict=False)
+
+    monkeypatch.setattr(tf.ViTForImageClassification, "load_state_dict", load_in_part)
+
+
+def probed(model, **settings):
+    return trainer(model, [transformers.ProbeCallback(tiny.processor(), **ASKED)], **settings)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"eval_strategy": "no", "learning_rate": 1e-5}, {"eval_steps": 3, "save_strategy": "epoch"}],
+    ids=["evaluated", "saved only", "at an epoch's end"],
+)
+def test_a_resumed_model_that_is_loaded_in_part_is_refused_and_the_remedy_works(settings, skipping):
+    probed(classifier(), **settings).train()
+    before, checkpoint = saved(), "out/checkpoint-4"
+    with pytest.raises(ProbeError, match=r"checkpoint-4.*from_pretrained"):
+        probed(classifier(), **settings, max_steps=5).train(checkpoint)
+    assert saved() == before
+    probed(tf.ViTForImageClassification.from_pretrained(checkpoint), **settings, max_steps=5).train(checkpoint)
+    assert saved()[4] == before[4] and 5 in saved()
+
+
+def test_a_best_model_that_is_loaded_in_part_is_refused_once_the_report_is_written(skipping):
+    run = probed(classifier(), load_best_model_at_end=True, metric_for_best_model="step", greater_is_better=False)
+    run.compute_metrics = lambda _: {"step": run.state.global_step}
+    with pytest.raises(ProbeError, match=r"from_pretrained\('out/checkpoint-2'\)"):
+        run.train()
+    assert list(saved()) == [0, 2, 4]
+
+
+@pytest.mark.parametrize("adapter", [False, True], ids=["resnet", "lora"])
+def test_a_model_that_the_trainer_loads_whole_is_not_refused(adapter):
+    def run(steps):
+        config = tf.ResNetConfig(embedding_size=8, num_labels=6, **tiny.STAGES)
+        model = tiny.lora(classifier()) if adapter else tiny.trained(tf.ResNetForImageClassification(config))
+        best = {"load_best_model_at_end": True, "metric_for_best_model": "step", "greater_is_better": False}
+        made = probed(model, max_steps=steps, bf16=True, **best)
+        made.compute_metrics = lambda _: {"step": made.state.global_step}
+        return made
+
+    run(4).train()
+    assert run(6).train("out/checkpoint-4").global_step == 6
 
 
 def test_the_trainers_early_stopping_and_loggers_may_come_first():

@@ -74,14 +74,16 @@ class TrainingHistory:
     def has_measured(self, step: int) -> bool:
         return step in self.steps and bool(self.steps[step].results)
 
+    def has_other_vectors(self, step: int, results: Results) -> bool:
+        """Whether the anchors show that these results come from another model than the history's at that step."""
+        name = step_name(step)
+        return self.has_measured(step) and vectors_differ(self.steps[step].encoders[name], results.encoders[name])
+
     def matches(self, step: int, results: Results) -> bool:
         """Whether these results come from the same weights as the history's own at that step."""
-        if not self.has_measured(step):
+        if not self.has_measured(step) or self.has_other_vectors(step, results):
             return False
-        name, stored = step_name(step), self.steps[step]
-        return not (
-            difference_of(stored, results, name) or vectors_differ(stored.encoders[name], results.encoders[name])
-        )
+        return not difference_of(self.steps[step], results, step_name(step))
 
     def judged(self, checkpoints: dict[str, str] | None = None) -> Results:
         """All the steps as one sweep, with its verdict. `checkpoints` has the path of each step that is on disk."""

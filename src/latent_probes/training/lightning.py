@@ -106,8 +106,8 @@ class ProbeCallback(Callback):  # type: ignore[misc]
         self.monitor.track_checkpoints()
         if trainer.global_step and trainer.ckpt_path:
             self.monitor.add_checkpoint(trainer.global_step, trainer.ckpt_path)
-        with _weights_as_saved(trainer, pl_module):
-            figures = self.monitor.start(pl_module, trainer.global_step)
+        with _weights_as_saved(trainer, pl_module):  # an average may be updated between measuring and saving
+            figures = self.monitor.start(pl_module, trainer.global_step, again=bool(_averaging_callbacks(trainer)))
         for figure, better in self.monitor.directions.items():
             mode = {"higher": "max", "lower": "min"}[better]
             for callback in _callbacks_monitoring(trainer, figure):

@@ -106,14 +106,15 @@ class ProbeMonitor:
         #: With `stop_on_regression`, whether the last evaluation has shown one.
         self.should_stop = False
 
-    def start(self, model: Any, step: int = 0) -> dict[str, float]:
+    def start(self, model: Any, step: int = 0, *, again: bool = False) -> dict[str, float]:
         """Measure the model before training and return its figures. Bad options, photos or models raise here.
 
         A step above 0 resumes a run. Its history is the one given to `load_state_dict`, or else the report's, if that
-        measured the same weights at this step. With neither, and no `baseline`, the call is refused.
+        measured the same weights at this step. With neither, and no `baseline`, the call is refused. So is a model
+        that differs from the history's at this step, unless `again` says that it has changed since it was measured.
         """
         require_unsharded(model)
-        figures, self.directions = on_first_rank(partial(self._start, model, step))
+        figures, self.directions = on_first_rank(partial(self._start, model, step, again))
         self._latest, self.should_stop = (step, figures), False
         return figures
 
@@ -220,7 +221,7 @@ class ProbeMonitor:
         continues = self.results is not None and self._latest is not None and step >= self._latest[0]
         return history, loaded is not None or continues
 
-    def _start(self, model: Any, step: int) -> tuple[dict[str, float], dict[str, str]]:
+    def _start(self, model: Any, step: int, again: bool) -> tuple[dict[str, float], dict[str, str]]:
         check_folder(self._report)
         self._history, self._eval_cache = None, EvalCache(InputCache(self._eval_cache.inputs.limit))
         history, is_trusted = self._resumed_history(step)
@@ -228,6 +229,11 @@ class ProbeMonitor:
         require_apart(self._report, results.local.inputs)
         if history and not (is_trusted or history.matches(step, results)):
             history = None
+        if history and not again and history.has_other_vectors(step, results):
+            raise ProbeError(
+                f"Training resumes at step {step}, but the model's vectors are not those that this run measured at "
+                "that step. Check that every weight of its checkpoint was loaded, or start a new run at step 0."
+            )
         if step and not (history or self._baseline):
             raise ProbeError(
                 f"Training resumes at step {step}, but neither its checkpoint nor {self._report} has this run's "

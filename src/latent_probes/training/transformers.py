@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import inspect
+import zlib
 from pathlib import Path
 from typing import Any
 
-from transformers import TrainerCallback
+import torch
+from transformers import DefaultFlowCallback, TrainerCallback
 from transformers.trainer_callback import CallbackHandler
 
 from latent_probes.errors import ProbeError, did_you_mean
@@ -20,6 +22,12 @@ def _calling_handler() -> CallbackHandler | None:
     while frame and not isinstance(frame.f_locals.get("self"), CallbackHandler):
         frame = frame.f_back
     return frame.f_locals["self"] if frame else None
+
+
+def _checksum(model: Any) -> int:
+    """A checksum of the start of each trained weight. It is the same after loading them in bfloat16."""
+    starts = [weight.detach().flatten()[:1024].cpu() for weight in model.parameters() if weight.requires_grad]
+    return zlib.crc32(b"".join(start.to(torch.bfloat16).float().numpy().tobytes() for start in starts))
 
 
 class ProbeCallback(TrainerCallback):  # type: ignore[misc]
@@ -37,6 +45,18 @@ class ProbeCallback(TrainerCallback):  # type: ignore[misc]
     def _store_history(self, state: Any) -> None:
         """Put the history in the state that the Trainer saves with each checkpoint and reads back when it resumes."""
         state.stateful_callbacks[self._state_key] = self.monitor.state_dict()
+
+    def _checksums(self, state: Any) -> dict[str, int]:
+        """The `_checksum` of each step that may have been saved. Like the history, they go into each checkpoint."""
+        return state.stateful_callbacks.setdefault(f"{self._state_key}_checksums", {})
+
+    def _require_loaded(self, model: Any, step: str, state: Any, remedy: str) -> None:
+        """Refuse a model that the Trainer has loaded in part. Some releases skip the weights that saving renames."""
+        if (expected := self._checksums(state).get(step)) is not None and expected != _checksum(model):
+            raise ProbeError(
+                f"The Trainer loaded checkpoint-{step}, but the model does not have that step's weights. Its warning "
+                f'of "missing keys" names those that it skipped. The checkpoint itself is whole. {remedy}'
+            )
 
     def _note_checkpoint(self, args: Any, state: Any) -> None:
         """Tell the monitor where this step would be saved. In a hyperparameter search that folder is unknown."""
@@ -65,12 +85,16 @@ class ProbeCallback(TrainerCallback):  # type: ignore[misc]
     def on_train_begin(self, args: Any, state: Any, control: Any, model: Any = None, **_: Any) -> None:
         self._training, self._logged_step = True, None
         if handler := _calling_handler():
-            # Go first, to add the figures before early stopping reads them and before the loggers close.
+            # Go first, to add the figures before early stopping reads them and before the loggers close. Only the
+            # default flow, which decides when to save, stays ahead.
             self._original_callbacks = handler.callbacks
             handler.callbacks = sorted(
-                self._original_callbacks, key=lambda callback: not isinstance(callback, ProbeCallback)
+                handler.callbacks, key=lambda callback: not isinstance(callback, DefaultFlowCallback | ProbeCallback)
             )
-            self._state_key = f"latent_probes_{handler.callbacks.index(self)}"
+            probe_callbacks = [callback for callback in handler.callbacks if isinstance(callback, ProbeCallback)]
+            self._state_key = f"latent_probes_{probe_callbacks.index(self)}"
+        remedy = "Build the model with from_pretrained(CHECKPOINT), and then resume from that checkpoint."
+        self._require_loaded(model, str(state.global_step), state, remedy)
         self.monitor.load_state_dict(state.stateful_callbacks.get(self._state_key, {}))
         self._note_checkpoint(args, state)
         figures = self.monitor.start(model, state.global_step)
@@ -84,11 +108,18 @@ class ProbeCallback(TrainerCallback):  # type: ignore[misc]
             )
         self._log(figures, args, state, control)
 
+    def on_step_end(self, args: Any, state: Any, control: Any, model: Any = None, **_: Any) -> None:
+        if control.should_save:  # `on_save` comes after the state is written
+            self._checksums(state)[str(state.global_step)] = _checksum(model)
+
+    on_epoch_end = on_step_end
+
     def on_evaluate(
         self, args: Any, state: Any, control: Any, model: Any = None, metrics: Any = None, **_: Any
     ) -> None:
         """Measure during training only. Afterwards the model may hold the weights of an earlier, best step."""
         if self._training:
+            self._checksums(state)[str(state.global_step)] = _checksum(model)
             metrics.update(self._log(self.monitor.measure(model, state.global_step), args, state, control))
 
     def on_save(self, args: Any, state: Any, control: Any, model: Any = None, **_: Any) -> None:
@@ -103,7 +134,9 @@ class ProbeCallback(TrainerCallback):  # type: ignore[misc]
             self._log(self.monitor.measure(model, state.global_step), args, state, control)
         self.monitor.finish()
         self._training = False
-        if (handler := _calling_handler()) and set(map(id, handler.callbacks)) == set(
-            map(id, self._original_callbacks)
-        ):
+        handler = _calling_handler()
+        if handler and set(map(id, handler.callbacks)) == set(map(id, self._original_callbacks)):
             handler.callbacks = self._original_callbacks
+        if args.load_best_model_at_end and (best := state.best_model_checkpoint):
+            remedy = f"Training is complete: load it with from_pretrained({best!r}), not load_best_model_at_end."
+            self._require_loaded(model, best.rpartition("-")[2], state, remedy)
