@@ -17,7 +17,7 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
-from latent_probes import ProbeError, load
+from latent_probes import ProbeError, evaluate, load
 from latent_probes.encoders import model_files
 from latent_probes.encoders.backends.state_files import read_state
 from support import tiny
@@ -55,7 +55,27 @@ def test_a_state_dict_is_unwrapped_onto_its_base(name, file, tmp_path, images):
     (save_file if file.endswith("safetensors") else torch.save)(WRAPPINGS[file](tuned.state_dict()), tmp_path / file)
     encoder = load(f"{base}+{tmp_path / file}")
     np.testing.assert_allclose(encoder.embed(images), tiny.own_vectors(name, tuned, images), atol=1e-5)
-    assert ("head" in " ".join(encoder.describe().notes)) == file.endswith("ckpt")
+    assert (": head." in " ".join(encoder.describe().notes)) == file.endswith("ckpt")
+
+
+@pytest.mark.integration
+def test_checkpoints_that_differ_only_in_a_head_do_not_pass_as_unchanged(base, tmp_path):
+    def checkpoint(name, seed=0, head="projection", prefix="backbone."):
+        state = prefixed(prefix, tiny.build("dinov2", seed).state_dict())
+        torch.save(state | {f"{head}.weight": torch.full((8, 32), float(len(name)))}, tmp_path / name)
+        return f"{base}+{tmp_path / name}"
+
+    def gate(old, new):
+        asked = {"probes": ["spatial.invariance"], "trials": 8, "search": 0}
+        return evaluate(new, baseline=evaluate(old, **asked), **asked)
+
+    for prefix in ("", "backbone."):
+        with pytest.raises(ProbeError, match="only in a head"):
+            gate(old := checkpoint("old.pt", prefix=prefix), new := checkpoint("newer.pt", prefix=prefix))
+    assert gate(old, f"{new}#backbone").passed and gate(old, checkpoint("two.pt")).passed
+    assert gate(checkpoint("a.pt", head="classifier"), checkpoint("ab.pt", head="classifier")).passed
+    retrained = gate(old, checkpoint("retrained.pt", seed=1))
+    assert "no score covers them: projection" in retrained.save(tmp_path / "report").with_name("summary.md").read_text()
 
 
 @pytest.mark.parametrize("name", ["dinov2", "vit", "clip"])

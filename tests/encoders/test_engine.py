@@ -1,5 +1,7 @@
 """The engine: batches that run out of memory, and vectors that change their width, collapse or are packed bits."""
 
+import hashlib
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -9,7 +11,7 @@ from latent_probes.encoders.cache import Cache
 from latent_probes.encoders.custom import from_factory
 from latent_probes.encoders.devices import Options
 from latent_probes.errors import EncoderError
-from support import toys
+from support import plain_search, toys
 
 NOISE = [Image.fromarray(np.random.default_rng(seed).integers(0, 256, (8, 8, 3), "u1")) for seed in range(12)]
 WEIGHTS = np.random.default_rng(0).normal(size=(192, 256))
@@ -78,24 +80,52 @@ def projected(images):
     return (pixels(images) - 100.0) @ WEIGHTS
 
 
-WHOLE_NUMBERS = {
-    "pixels": (pixels, False),
-    "pixels as floats": (lambda images: pixels(images).astype(float), False),
-    "int8": (lambda images: (127 * projected(images) / np.abs(projected(images)).max()).astype("i1"), False),
-    "small counts": (lambda images: pixels(images) // 16, False),
-    "histograms": (lambda images: np.array([image.histogram() for image in images]), False),
-    "large floats": (lambda images: np.rint(projected(images) * 2**18).astype("f4"), False),
-    "packed": (lambda images: np.packbits(projected(images) > 0, axis=1), True),
-    "packed, as JSON gives them": (lambda images: np.packbits(projected(images) > 0, axis=1).astype(float), True),
-    "packed, less 128": (lambda images: np.packbits(projected(images) > 0, axis=1).astype(int) - 128, True),
-    "packed in words": (lambda images: np.packbits(projected(images) > 0, axis=1).view("u8"), True),
+def scaled(images, top):
+    return top * projected(images) / np.abs(projected(images)).max(axis=1, keepdims=True)
+
+
+def codes(images):
+    return np.packbits(projected(images) > 0, axis=1)
+
+
+QUANTITIES = {
+    "pixels": pixels,
+    "pixels as floats": lambda images: pixels(images).astype(float),
+    "mean colour": lambda images: pixels(images).reshape(len(images), -1, 3).mean(axis=1).astype("u1"),
+    "mask": lambda images: 255 * (projected(images) > 0),
+    "int8": lambda images: scaled(images, 127).astype("i1"),
+    "int16": lambda images: scaled(images, 32767).astype("i2"),
+    "small counts": lambda images: pixels(images) // 16,
+    "histograms": lambda images: np.array([image.histogram() for image in images]),
+    "large floats": lambda images: np.rint(projected(images) * 2**18).astype("f4"),
+}
+PACKED = {
+    "bytes": codes,
+    "64 bits": lambda images: codes(images)[:, :8],
+    "as JSON gives them": lambda images: codes(images).astype(float),
+    "less 128": lambda images: codes(images).astype(int) - 128,
+    "words": lambda images: codes(images).view("u8"),
+    "hashes": lambda images: [list(hashlib.sha256(image.tobytes()).digest()) for image in images],
 }
 
 
-@pytest.mark.parametrize("name", WHOLE_NUMBERS)
-def test_only_whole_numbers_that_could_be_packed_bits_are_called_so(name):
-    model, could_be = WHOLE_NUMBERS[name]
-    assert opened(model).describe().may_be_packed is could_be
+@pytest.mark.parametrize("name", QUANTITIES)
+def test_whole_numbers_that_are_quantities_are_scored_as_they_are(name):
+    expected = plain_search.unit(QUANTITIES[name](NOISE).astype(float))
+    np.testing.assert_allclose(opened(QUANTITIES[name]).embed(NOISE), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", PACKED)
+def test_packed_bits_are_refused(name):
+    with pytest.raises(EncoderError, match="unpackbits"):
+        opened(PACKED[name]).embed(NOISE)
+
+
+def test_both_remedies_for_packed_bits_work():
+    signs = opened(lambda images: np.unpackbits(codes(images).view(np.uint8), axis=1) * 2.0 - 1).embed(NOISE)
+    bits = projected(NOISE) > 0
+    np.testing.assert_allclose(signs @ signs[0], 1 - 2 * (bits != bits[0]).mean(axis=1), atol=1e-6)
+    assert opened(lambda images: codes(images) / 256).embed(NOISE).shape == (12, 32)
 
 
 def test_running_out_of_memory_on_one_image_is_an_error(images):

@@ -108,6 +108,34 @@ def test_a_fixed_batch_takes_any_number_of_images(batch, dino, tmp_path):
     assert "its output 'out', of 32 numbers" in gives(f"{dino.folder}+{file}", dino.vectors).describe().notes[0]
 
 
+@pytest.mark.parametrize("name", list(tiny.ARCHITECTURES))
+def test_an_unnamed_output_is_the_vector_only_if_it_is_as_wide_as_the_bases(name, made, tmp_path):
+    one = made(name)
+
+    def export(*widths):
+        module = Giving(torch.nn.Flatten(), lambda pixels: tuple(pixels[:, :width] for width in widths))
+        return f"{one.folder}+{traced(module, tmp_path / f'{len(widths)}.pt')}"
+
+    pixels, width = tiny.pixels(PHOTOS).flatten(1), one.vectors.shape[1]
+    assert "'0' of 1000 numbers" in refusal(export(1000), **TRUSTED)
+    gives(f"{export(1000)}#0", tiny.unit(pixels[:, :1000]), **TRUSTED)
+    gives(export(1000, width), tiny.unit(pixels[:, :width]), **TRUSTED)
+
+
+def test_a_map_of_class_scores_is_not_pooled_as_a_hidden_state(made, tmp_path):
+    file = to_onnx(torch.nn.Conv2d(3, 5, 8, 8), (EXAMPLE,), tmp_path / "m.onnx", ["out"])
+    assert "'out' of 5×8×8 numbers" in refusal(f"{made('resnet').folder}+{file}")
+
+
+def test_an_export_without_a_base_needs_its_unnamed_output_chosen(dino, tmp_path):
+    tiny.processor().save_pretrained(tmp_path)
+    file = to_onnx(dino.first, (EXAMPLE,), tmp_path / "m.onnx", ["out"])
+    for spec in (file, tmp_path):
+        assert f"{spec}#OUTPUT" in refusal(spec)
+        gives(f"{spec}#out", dino.vectors)
+    assert list(evaluate(f"{file}#out", probes=["analogy.colour"], trials=2, search=0).encoders) == ["m.onnx#out"]
+
+
 def test_channels_last_and_a_squeezed_output(made, tmp_path):
     class Keras(Giving):
         def forward(self, pixels):
@@ -241,7 +269,7 @@ def test_a_quantised_model_runs_as_torchscript_and_its_state_dict_says_so(dino, 
 
 def test_a_trace_that_is_random_or_holds_another_size_is_refused(dino, tmp_path):
     dropping = traced(torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Dropout()), tmp_path / "dropping.pt")
-    assert "model.eval()" in refusal(f"{dino.folder}+{dropping}", **TRUSTED)
+    assert "model.eval()" in refusal(f"{dino.folder}+{dropping}#0", **TRUSTED)
     sized = traced(torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3 * 64 * 64, 4)), tmp_path / "sized.pt")
     assert "fails on pixels of shape (1, 3, 32, 32)" in refusal(f"{dino.folder}(image_size=32)+{sized}", **TRUSTED)
 
@@ -261,8 +289,8 @@ def test_a_graph_that_holds_its_batch_without_saying_so_is_given_that_batch(size
     model, example = HoldsItsBatch(size, then).eval(), tiny.pixels(PHOTOS[:size])
     expected = tiny.unit(then(tiny.pixels(PHOTOS).flatten(1)))
     torch.jit.trace(model, example).save(str(tmp_path / "m.pt"))
-    gives(f"{dino.folder}+{tmp_path}/m.pt", expected, **TRUSTED)
-    gives(f"{dino.folder}+{to_onnx(model, (example,), tmp_path / 'm.onnx')}", expected)
+    gives(f"{dino.folder}+{tmp_path}/m.pt#0", expected, **TRUSTED)
+    gives(f"{dino.folder}+{to_onnx(model, (example,), tmp_path / 'm.onnx', ['out'])}#out", expected)
 
 
 class OnACard(torch.nn.Module):

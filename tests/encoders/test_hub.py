@@ -166,7 +166,7 @@ def test_a_mirror_need_only_serve_the_files(hub, mirror, sharded_clip, images): 
     # Files of several commits are linked into one folder, so that model is really run, without the shared cache.
     cold = load("some/model", cache=False if "commits" in mirror else cache)
     assert cold.fingerprint == local.fingerprint == load("some/model").fingerprint
-    assert local.text_key() == cold.text_key()
+    assert local._texts.tower.key == cold._texts.tower.key
     assert np.allclose(local.embed(images), cold.embed(images), atol=1e-5)
     assert np.allclose(local.embed_text(["a star"]), cold.embed_text(["a star"]), atol=1e-5)
 

@@ -50,8 +50,8 @@ class Description:
     #: Whether the only input is one normalised image, so that other preprocessing can be tried on the model.
     takes_pixels: bool = False
     is_export: bool = False
-    #: Whether the vectors could be binary codes packed into integers, which a cosine would misread.
-    may_be_packed: bool = False
+    #: A digest of the checkpoint's head, if it has one that may give vectors. The head is not run.
+    head_digest: str | None = None
     #: The device and dtype that it really runs with, if they may differ from the run's options.
     device: str = ""
     dtype: str = ""
@@ -88,10 +88,6 @@ class Encoder(ABC):
     def embed_text(self, texts: Sequence[str]) -> Array:
         """Unit float32 vectors in the space of `embed`, (n, d)."""
         raise NotApplicableError("it has no text tower")
-
-    def text_key(self) -> str:
-        """A cache key for the text tower. Pass it to `remember` for a value that depends on text vectors."""
-        return ""
 
     def depth(self) -> int:
         """The number of blocks, or of stages in a convolutional model."""

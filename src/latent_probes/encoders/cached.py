@@ -126,14 +126,8 @@ class CachedEncoder(Encoder):
     def embed_text(self, texts: Sequence[str]) -> Array:
         return self._texts.vectors(texts)
 
-    def text_key(self) -> str:
-        return self._texts.tower.key
-
     def _backend_text_tower(self) -> TextTower:
-        def build() -> EmbedTexts:
-            return self.engine.backend.text_tower()
-
-        return TextTower(digest(self.engine.key, "text"), build)
+        return TextTower(digest(self.engine.key, "text"), lambda: self.engine.backend.text_tower())
 
     def _block_readouts(self) -> list[str]:
         """The name of each block's vector, such as "block 3 cls"."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from itertools import pairwise
 
 import numpy as np
 from PIL import Image
@@ -16,8 +17,8 @@ from latent_probes.stimuli.images import as_viewed
 COLLAPSED = 0.01
 #: The same for photos, which can be far more alike. Below this distance, a float32 cosine can no longer rank them.
 _COLLAPSED_ON_PHOTOS = 1e-3
-#: With fewer changed bytes than this, the size of the changes cannot tell packed bits from numbers.
-_MIN_CHANGED_BYTES = 12
+#: The steps in which one anchor image fades into the next, to see how whole-number vectors change.
+_FADE_STEPS = 16
 
 
 def valid_images(images: Images) -> list[Image.Image]:
@@ -75,27 +76,38 @@ def require_text_space(readout: str, text_readout: str) -> None:
         raise NotApplicableError(f"its {readout} readout is not in the text tower's space, as {text_readout} is")
 
 
-def dimmed(image: Image.Image) -> Image.Image:
-    """A slightly darker copy."""
-    return image.point(lambda value: value * 15 // 16)
+def _top_bytes(vectors: Array) -> Array | None:
+    """The highest byte of each number, or None unless they are whole numbers that fill their bytes or words.
 
-
-def may_be_packed(vectors: Array, embed_dimmed: Callable[[], Array]) -> bool:
-    """Whether a model's raw vectors could be binary codes packed into integers, as by `np.packbits`.
-
-    `embed_dimmed` returns the raw vectors of the same images after `dimmed`. Packed bytes may arrive in any dtype,
-    as from JSON. Wider words are recognised only in an integer dtype.
+    Bytes may arrive in any dtype, as from JSON. Wider words are recognised only in an integer dtype.
     """
     values = vectors.astype(np.float64)
     low, high = values.min(), values.max()
     are_bytes = (low >= 0 and high <= 255) or (low >= -128 and high <= 127)
-    bits = 8 if are_bytes else 8 * vectors.itemsize
-    uses_top_bits = max(high, -low) >= 2 ** (bits - 2)
-    if (values % 1).any() or not uses_top_bits:
-        return False
-    if not are_bytes:
-        return vectors.dtype.kind in "iu"
-    # Dimming changes a real quantity only a little. In a code it flips any bit, and 3 of the 8 are worth 32 or more.
-    steps = np.abs(embed_dimmed() - values)
-    changed = np.count_nonzero(steps)
-    return bool(changed < _MIN_CHANGED_BYTES or np.count_nonzero(steps >= 32) > changed / 10)
+    if (values % 1).any() or not (are_bytes or vectors.dtype.kind in "iu"):
+        return None
+    top = values if are_bytes else values // 256.0 ** (vectors.itemsize - 1)
+    return top if np.abs(top).max() >= 64 else None
+
+
+def require_unpacked(spec: str, anchors: Images, vectors: Array, embed: Callable[[Images], Array]) -> None:
+    """Refuse binary codes that are packed into integers, as by `np.packbits`, since a cosine misreads them.
+
+    `vectors` are the raw vectors of the `anchors`, and `embed` gives those of other images. As one image fades into
+    another, a quantity changes by small steps. A code flips any of its bits, and 3 of the 8 are worth 32, 64 or 128.
+    If it flips many at once, most steps are large.
+    """
+    if _top_bytes(vectors) is None:
+        return
+    fading = [Image.blend(*pair, step / _FADE_STEPS) for pair in pairwise(anchors) for step in range(_FADE_STEPS)]
+    top = _top_bytes(embed(fading))
+    if top is None or len(np.unique(top)) <= 2:  # a mask of 0 and 255 is not packed
+        return
+    steps = np.abs(np.diff(top, axis=0))
+    steps = steps[steps > 0]
+    if np.isin(steps, [32, 64, 128]).sum() > 0.1 * len(steps) or (steps >= 32).sum() > 0.6 * len(steps):
+        raise EncoderError(
+            f"{spec} gives whole numbers that change as packed bits do, and a cosine would misread those. In a py: "
+            "factory, return np.unpackbits(codes.view(np.uint8), axis=1) * 2.0 - 1, or probe the float model with "
+            "--probe-compress binary. If they really are quantities, return them divided by 256."
+        )

@@ -19,14 +19,7 @@ from PIL import Image
 from latent_probes.common.parallel import chunks, map_ahead
 from latent_probes.encoders.base import BLOCK, NO_PATCHES, NORMS, Backend, Description, Images, Outputs
 from latent_probes.encoders.cache import Cache, digest, json_array
-from latent_probes.encoders.checks import (
-    dimmed,
-    may_be_packed,
-    require_finite,
-    require_spread,
-    require_width,
-    valid_images,
-)
+from latent_probes.encoders.checks import require_finite, require_spread, require_unpacked, require_width, valid_images
 from latent_probes.errors import EncoderError, NotApplicableError, ProbeError, one_line
 from latent_probes.numerics.distances import Array, unit
 from latent_probes.numerics.patch_matches import PatchMatches, nearest_patches
@@ -37,7 +30,7 @@ Model = TypeVar("Model")
 T = TypeVar("T")
 
 #: The cache key of a model's description. Raise its number when the fields of `Description` change.
-_DESCRIPTION_KEY = "description 4"
+_DESCRIPTION_KEY = "description 5"
 #: The same for the fields of `PatchMatches`, and for how they are computed.
 _MATCHES_KEY = "matches 1"
 #: Seconds per image. With a faster model, a preprocessing thread only competes for the GIL.
@@ -166,7 +159,6 @@ class Engine:
         self._block_outputs: list[str] | None = None
         #: The digests of the images that have been counted, as a forward pass or as a cache hit.
         self._seen: set[str] = set()
-        self._may_be_packed = False
         self._width: int | None = None
 
     def _load_backend(self) -> Backend:
@@ -215,26 +207,25 @@ class Engine:
 
     def _description_fields(self, kinds: list[str]) -> dict[str, Any]:
         outputs = sorted(kind for kind in kinds if not kind.startswith(BLOCK))
-        description = replace(self.backend.describe(), outputs=outputs, may_be_packed=self._may_be_packed)
+        description = replace(self.backend.describe(), outputs=outputs)
         return asdict(description) | {"width": self._width}
 
     def _run_anchors(self, blocks: Collection[int]) -> list[str]:
         """Run the model on the fixed anchor images, and return the kinds of output that it gives.
 
-        A model that has collapsed is refused before anything of it is cached.
+        A model that has collapsed, or gives packed bits, is refused before anything of it is cached.
         """
         anchors = _by_digest([anchor.draw() for anchor in ANCHORS])
         raw = self._raw_outputs(anchors, True, blocks)
         outputs = self._postprocess_all(raw)
         require_spread(self.spec, np.array(outputs["vector"]))
-
-        def embed_dimmed() -> Array:
-            images = _by_digest([dimmed(image) for image in anchors.values()])
-            return np.array(self._raw_outputs(images, False, ())["vector"])
-
-        self._may_be_packed = "tokens" not in outputs and may_be_packed(np.array(raw["vector"]), embed_dimmed)
+        if "tokens" not in outputs:
+            require_unpacked(self.spec, list(anchors.values()), np.array(raw["vector"]), self._raw_vectors)
         self._store_outputs(list(anchors), outputs)
         return list(outputs)
+
+    def _raw_vectors(self, images: Images) -> Array:
+        return np.array(self._raw_outputs(_by_digest(images), False, ())["vector"])
 
     def _raw_outputs(self, images: dict[str, Image.Image], patches: bool, blocks: Collection[int]) -> Outputs:
         """The outputs of all batches joined, neither normalised nor cached."""

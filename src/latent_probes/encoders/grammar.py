@@ -48,6 +48,7 @@ def parse(text: str, root: Path) -> Spec:
         raise ProbeError(f"In {text!r}, only a Hugging Face id can have an @REVISION. Remove it.")
     if overlay and random:
         raise ProbeError(f"In {text!r}, +FILE needs a base without random:.")
+    part = part or spec.part
     return replace(spec, text=text, overlay=overlay, part=part, random=random, revision=revision, arguments=arguments)
 
 
@@ -162,6 +163,9 @@ def _parse_base(text: str, root: Path) -> Spec:
     if source and source.alone:
         return Spec(text, source.name)
     path = existing_path(text, root)
+    name, _, part = text.rpartition("#")
+    if not path and (export := existing_path(name, root)) and _source_claiming(export, as_overlay=False) == "onnx":
+        return Spec(text, "onnx", name, export, part=part)
     if path:
         kind = _source_claiming(path, as_overlay=False)
         if kind or path.is_dir():

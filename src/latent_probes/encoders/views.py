@@ -86,7 +86,7 @@ class BlockView(View):
 
     def describe(self) -> Description:
         outputs = ["patches", "vector"] if self._patches else ["vector"]
-        return replace(self.base.describe(), readout=self.key, outputs=outputs)
+        return replace(self.base.describe(), readout=self.key, outputs=outputs, head_digest=None)
 
     def prefetch(self, images: Images, *, patches: bool = False) -> None:
         with self._counted():
@@ -138,9 +138,6 @@ class MappedEncoder(View):
 
     def embed_text(self, texts: Sequence[str]) -> Array:
         return self._mapped(self._prepare_text(self.base.embed_text(texts)))
-
-    def text_key(self) -> str:
-        return self.base.text_key()
 
     def describe(self) -> Description:
         with self._counted():
@@ -200,4 +197,4 @@ class CompressedEncoder(MappedEncoder):
         raise NotApplicableError(_ONLY_VECTORS)
 
     def describe(self) -> Description:
-        return replace(super().describe(), outputs=["vector"], notes=[], may_be_packed=False)
+        return replace(super().describe(), outputs=["vector"], notes=[])

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -29,6 +30,7 @@ _DEVICE_ERROR = re.compile(r"cuda|nvidia|\bmps\b|\bdevices?\b", re.IGNORECASE)
 _SHAPE_ERROR = re.compile(r"shape|size|dimension|rows|broadcast", re.IGNORECASE)
 _MAX_TRACED_BATCH = 64
 _HIDDEN, _POOLER, _PROJECTED = "last_hidden_state", "pooler_output", "image_embeds"
+_NAMED_AS_A_VECTOR = re.compile(r"embed|feature|vector")
 _NO_IMAGE_VECTOR = re.compile(r"text|logit|prob|score|attention|hidden_states")
 
 
@@ -40,17 +42,29 @@ class GraphOutputs:
     hidden: torch.Tensor | None
 
     @classmethod
-    def of(cls, spec: str, outputs: Tensors, chosen: str, takes_text: bool) -> GraphOutputs:
-        """Classify a graph's outputs. `chosen` is the OUTPUT of BASE+FILE#OUTPUT, or empty."""
+    def of(cls, graph: Graph, outputs: Tensors, chosen: str, base_widths: Callable[[], set[int]]) -> GraphOutputs:
+        """Classify a graph's outputs. `chosen` is the OUTPUT of BASE+FILE#OUTPUT, or empty.
+
+        An output whose name does not say what it is could be class scores. It counts only if it has one of the
+        `base_widths`, as a vector or in its channels.
+        """
+
+        def is_known(name: str) -> bool:
+            if _NO_IMAGE_VECTOR.search(name) or (graph.takes_text and not re.search("im(a?g)|vis", name)):
+                return False
+            if name in (_HIDDEN, _POOLER) or _NAMED_AS_A_VECTOR.search(name):
+                return True
+            shape = outputs[name].shape
+            return not base_widths().isdisjoint([shape[1], shape[-1]])
+
         if chosen and chosen not in outputs:
-            raise ProbeError(f"{spec} has no output {chosen!r}. It has: {listed(outputs, 12)}.")
-        names = [chosen] if chosen else [name for name in outputs if not _NO_IMAGE_VECTOR.search(name)]
-        if takes_text and not chosen:  # an output of any other name may be the text's
-            names = [name for name in names if re.search("im(a?g)|vis", name)]
+            raise ProbeError(f"{graph.spec} has no output {chosen!r}. It has: {listed(outputs, 12)}.")
+        names = [chosen] if chosen else list(filter(is_known, outputs))
         if not names:
+            shapes = [f"{name!r} of {'×'.join(map(str, out.shape[1:]))} numbers" for name, out in outputs.items()]
             raise ProbeError(
-                f"{spec} gives {listed(outputs)}, and none is known to be the image's vector. Export the encoder "
-                "without its head, or name the output to read: BASE+FILE#OUTPUT."
+                f"{graph.spec} gives {listed(shapes)}, and neither a name nor a width shows the image's vector. Export "
+                f"the encoder without its head, or name the output that you search by: {graph.spec}#OUTPUT."
             )
         usable = {name: outputs[name].float() for name in names}
         vectors = {name: out.flatten(1) for name, out in usable.items() if out[0].numel() == max(out.shape[1:])}
@@ -115,7 +129,7 @@ class ExportBackend(TorchBackend):
         description.dtype = str(graph.image.dtype).removeprefix("torch.")
         super().__init__(torch.nn.Identity(), description, options)
         self.graph, self.base, self._output_name, self._requested_readout = graph, base, output, options.readout
-        self.truncate_dim = base.truncate_dim
+        self.truncate_dim, self._base_readout = base.truncate_dim, base.description.readout
         takes_batches = self._can_batch()  # it may also discover the graph's fixed batch size
         self.batch_size = (
             options.batch_size or graph.fixed_batch_size or (32 if graph.device != "cpu" else self.batch_size)
@@ -125,9 +139,15 @@ class ExportBackend(TorchBackend):
     def preprocess(self, image: Image.Image) -> Tensors:
         return self.base.preprocess(image)
 
-    def _note(self, note: str) -> None:
-        if note not in self.description.notes:
-            self.description.notes.append(note)
+    @cached_property
+    def _base_widths(self) -> set[int]:
+        """The widths of the base's readouts, from a pass on the meta device. Empty if it cannot run there."""
+        try:
+            inputs = self.base.batch([self.preprocess(ANCHORS[0].draw())])
+            vectors = [self.base.run(inputs, False, ())["vector"], *self.base.every_readout(inputs).values()]
+        except Exception:
+            return set()
+        return {width for vector in vectors for width in (vector.shape[1], self.truncate_dim) if width}
 
     def _embed_alone(self, inputs: Tensors) -> torch.Tensor:
         """The vector of one image, run as a batch of its own."""
@@ -199,7 +219,7 @@ class ExportBackend(TorchBackend):
             return False
         distance = _relative_distance(together, apart)
         if distance > _FLOAT16_TOLERANCE and self.graph.image.dtype != torch.bfloat16:
-            self._note(_BATCH_NOTE)
+            self.note(_BATCH_NOTE)
         return distance <= _FLOAT32_TOLERANCE
 
     def run(self, inputs: Tensors, patches: bool, blocks: Collection[int]) -> Tensors:
@@ -211,7 +231,7 @@ class ExportBackend(TorchBackend):
 
     def _run_graph(self, inputs: Tensors) -> tuple[GraphOutputs, torch.Tensor | None]:
         """The graph's outputs, and its grid of patches if the base knows their layout."""
-        outputs = GraphOutputs.of(self.graph.spec, self.graph.run(inputs), self._output_name, self.graph.takes_text)
+        outputs = GraphOutputs.of(self.graph, self.graph.run(inputs), self._output_name, lambda: self._base_widths)
         size = tuple(inputs["pixel_values"].shape[-2:])
         return outputs, None if outputs.hidden is None else self.base.grid_of(outputs.hidden, size)
 
@@ -221,18 +241,18 @@ class ExportBackend(TorchBackend):
 
     def every_readout(self, inputs: Tensors) -> Tensors:
         outputs, grid = self._run_graph(inputs)
-        return outputs.readouts(grid, self.base.description.readout, self.base.pooled_as)
+        return outputs.readouts(grid, self._base_readout, self.base.pooled_as)
 
     def _unnamed_vector(self, name: str, vectors: Tensors) -> torch.Tensor:
-        """Use an output that is no known readout. The user is told, since it could even be class scores."""
-        self._note(f"Its vector is its output {name!r}, of {vectors[name].shape[1]} numbers, taken as it is.")
+        """Use an output whose name is not that of a readout, and tell the user which."""
+        self.note(f"Its vector is its output {name!r}, of {vectors[name].shape[1]} numbers.")
         return vectors[name]
 
     def _vector(self, outputs: GraphOutputs, grid: torch.Tensor | None) -> torch.Tensor:
         """Choose the image's vector among the graph's outputs, or raise and say how to choose."""
-        readout = self.base.description.readout
+        readout = self._base_readout
         available, unnamed = outputs.readouts(grid, readout, self.base.pooled_as), outputs.unnamed
-        likely = [name for name in unnamed if re.search("embed|feature|vector", name)]
+        likely = [name for name in unnamed if _NAMED_AS_A_VECTOR.search(name)]
         if len(likely) == 1 and not (self._requested_readout and readout in available):
             return self._unnamed_vector(likely[0], unnamed)
         if readout in available:
@@ -252,7 +272,7 @@ class ExportBackend(TorchBackend):
         if available:
             remedy += f", or give --probe-readout with {listed(available)}"
         if unnamed:
-            remedy += f", or give BASE+FILE#OUTPUT with {listed(unnamed)}"
+            remedy += f", or add #OUTPUT with {listed(unnamed)}"
         raise ProbeError(f"{self.graph.spec} {lacks}. {remedy}.")
 
 

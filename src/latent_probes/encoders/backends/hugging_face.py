@@ -138,6 +138,7 @@ def _load_model(
     arguments = {"add_pooling_layer": True} if has_optional_pooler else {}
     loaded = from_state(model_class, config, state, folder, **arguments)
     notes += weights.unused_note([*loaded.unused, *outside])
+    loaded.head_digest = weights.head_digest(outside | {k: state[k] for k in loaded.unused if k in state}, spec.part)
     heads = _task_head_keys(loaded.model, state)
     weights.require_merged(spec.text, heads)
     return replace(loaded, unused=[key for key in loaded.unused if key not in heads]), notes, side
@@ -213,6 +214,7 @@ def build(files: ModelFiles, options: Options) -> TorchBackend:
         if plain and options.device == "cpu":
             optimise_for_cpu(tower, options.dtype)
     backend.description.notes += notes + load_notes
+    backend.description.head_digest = loaded.head_digest
     backend.truncate_dim = files.settings.get("truncate_dim")
     if backend.truncate_dim:
         backend.description.notes.append(

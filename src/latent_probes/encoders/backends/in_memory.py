@@ -69,7 +69,7 @@ def _transformers_backend(name: str, model: Any, processor: Any, tokenizer: Any,
         return TransformersText(model, text_tokenizer)
 
     if config.model_type in TEXT_READOUTS and hasattr(model, "get_text_features"):
-        backend.find_text_tower = find_text_tower
+        backend.text_tower = find_text_tower
     return backend
 
 
@@ -105,7 +105,7 @@ def _open_clip_backend(name: str, model: Any, transform: Any, tokenizer: Any, op
         return OpenClipText(model, shipped)
 
     if hasattr(model, "encode_text"):
-        backend.find_text_tower = find_text_tower
+        backend.text_tower = find_text_tower
     return backend
 
 

@@ -110,21 +110,26 @@ def _create(files: ModelFiles, **overrides: Any) -> Any:
 
 def build(files: ModelFiles, options: Options) -> OpenClipBackend:
     spec = files.spec
-    visual, notes = image_tower(spec.text, _create(files)), []
+    model, notes = _create(files), []
+    visual, own_names = image_tower(spec.text, model), {key.partition(".")[0] for key in model.state_dict()}
+    del model  # frees the text tower
+    head: Tensors = {}
     if not spec.random:
         checkpoint = read_state(files.state or files.weights)
-        state = weights.unwrap(
-            checkpoint, visual.state_dict(), spec.text, spec.part
-        ).inside  # the rest is the text tower
+        unwrapped = weights.unwrap(checkpoint, visual.state_dict(), spec.text, spec.part)
+        state = unwrapped.inside
+        if files.state:  # what belongs to neither tower
+            head = {key: t for key, t in unwrapped.outside.items() if own_names.isdisjoint(key.split("."))}
         size = visual.image_size
         if side := weights.trained_side(state, visual.state_dict(), size if isinstance(size, int) else size[0]):
             visual = _create(files, image_size=side).visual
             notes.append(weights.side_note(side))
-        notes += weights.unused_note(weights.load_exactly(visual, state, spec.text))
+        notes += weights.unused_note([*head, *weights.load_exactly(visual, state, spec.text)])
         if spec.overlay and not weights.holds_text(checkpoint):
             notes.append(BORROWED_TEXT)
     backend = OpenClipBackend(spec.text, to_device(visual, options), None, options)
     backend.description.notes += notes
+    backend.description.head_digest = weights.head_digest(head, spec.part)
     return backend
 
 

@@ -34,6 +34,8 @@ class LoadedModel:
     missing: list[str] = field(default_factory=list)
     unused: list[str] = field(default_factory=list)
     mismatched: list[str] = field(default_factory=list)
+    #: As in `Description`.
+    head_digest: str | None = None
 
 
 @contextmanager

@@ -145,7 +145,7 @@ class TorchBackend(ABC):
         self.description, self.device, self.dtype = description, first.device, first.dtype
         self.batch_size = options.batch_size or _batch_size(self.device, model)
         #: Set for a model in memory. The text tower of a checkpoint is loaded separately.
-        self.find_text_tower: Callable[[], EmbedTexts] = _no_text_tower
+        self.text_tower: Callable[[], EmbedTexts] = _no_text_tower
 
     @abstractmethod
     def preprocess(self, image: Image.Image) -> Tensors:
@@ -154,6 +154,11 @@ class TorchBackend(ABC):
     @abstractmethod
     def run(self, inputs: Tensors, patches: bool, blocks: Collection[int]) -> Tensors:
         """The outputs for one batch, by kind: "vector", and if possible the `patches` and the `blocks`."""
+
+    def note(self, text: str) -> None:
+        """Add a note for the user, once."""
+        if text not in self.description.notes:
+            self.description.notes.append(text)
 
     def describe(self) -> Description:
         self.description.window = self._measure_crop()
@@ -183,9 +188,6 @@ class TorchBackend(ABC):
         with torch.autocast(self.device.type, enabled=False):
             readouts = infer(self.model, partial(self.every_readout, self.batch([self.preprocess(image)])))
         return {name: vectors[0].float().cpu().numpy() for name, vectors in readouts.items()}
-
-    def text_tower(self) -> EmbedTexts:
-        return self.find_text_tower()
 
     def prepare(self, images: Images) -> Sequence[Tensors]:
         if self.device.type == "cpu":  # the cores are busy with the model

@@ -144,6 +144,7 @@ def _arguments_from_weights(state: Tensors, model: Any) -> dict[str, Any]:
 def build(files: ModelFiles, options: Options) -> TimmBackend:
     spec = files.spec
     model, notes = _create(files, spec.arguments), []
+    head: Tensors = {}
     if not spec.random:
         unwrapped = weights.unwrap(read_state(files.state or files.weights), model.state_dict(), spec.text, spec.part)
         state = weights.dinov2_for_timm(unwrapped.inside, model.state_dict())
@@ -154,7 +155,10 @@ def build(files: ModelFiles, options: Options) -> TimmBackend:
             notes.append(f"To fit its weights, it is built with {', '.join(f'{k}={v}' for k, v in inferred.items())}.")
         classifiers = model.pretrained_cfg.get("classifier") or "head"
         heads = [name.partition(".")[0] for name in ([classifiers] if isinstance(classifiers, str) else classifiers)]
-        notes += weights.unused_note([*unwrapped.outside, *weights.load_exactly(model, state, spec.text, heads)])
+        unused = weights.load_exactly(model, state, spec.text, heads)
+        notes += weights.unused_note([*unwrapped.outside, *unused])
+        head = unwrapped.outside | {key: state[key] for key in unused if key.partition(".")[0] not in heads}
     backend = TimmBackend(spec.text, to_device(model, options), None, options)
     backend.description.notes += notes
+    backend.description.head_digest = weights.head_digest(head, spec.part)
     return backend

@@ -132,12 +132,7 @@ class TowerBackend(TorchBackend):
             if not patches:
                 for block in self.last_blocks:
                     stack.enter_context(class_token_only(block))
-            output, projected = self._call(
-                inputs, self._forward_arguments(size, len(inputs["pixel_values"]), bool(blocks))
-            )
-        hidden = output.get("encoder_last_hidden_state", output.get("last_hidden_state"))
-        if hidden is None or (projected is not None and projected.ndim != 2):
-            raise _unsupported(self.spec, self.model.config, "gives no vector in a known form. Wrap it in")
+            output, hidden, projected = self._call(inputs, hidden_states=bool(blocks))
         grid = self.grid_of(hidden, size)
         readouts = self._readouts(output, projected, hidden, _masked_mean(inputs, hidden, grid))
         self.description.readout = choose_readout(self.spec, self.requested_readout, list(readouts))
@@ -152,37 +147,33 @@ class TowerBackend(TorchBackend):
         return outputs | patch_output(grid, patches)
 
     def every_readout(self, inputs: Tensors) -> Tensors:
-        size = tuple(inputs["pixel_values"].shape[-2:])
-        output, projected = self._call(inputs, self._forward_arguments(size, len(inputs["pixel_values"]), False))
-        hidden = output["encoder_last_hidden_state" if "encoder_last_hidden_state" in output else "last_hidden_state"]
-        grid = self.grid_of(hidden, size)
+        output, hidden, projected = self._call(inputs, hidden_states=False)
+        grid = self.grid_of(hidden, tuple(inputs["pixel_values"].shape[-2:]))
         readouts = self._readouts(output, projected, hidden, _masked_mean(inputs, hidden, grid))
         if hidden.ndim == 3:
             readouts |= {"first": hidden[:, 0], "tokens": hidden.mean(dim=1)}
         return readouts if grid is None else readouts | {"max": grid.amax(dim=(1, 2))}
 
-    def _forward_arguments(self, size: tuple[int, ...], count: int, hidden_states: bool) -> dict[str, Any]:
-        config = self.tower.config
+    def _forward_arguments(self, pixels: torch.Tensor, hidden_states: bool) -> dict[str, Any]:
+        config, size = self.tower.config, tuple(pixels.shape[-2:])
         settings: dict[str, Any] = _return_dict(self.tower.forward)
         if hidden_states:
             settings["output_hidden_states"] = True
         if config.model_type == "vit_mae":  # it shuffles its patches even when it hides none
             patch_count = math.prod(size) // config.patch_size**2
-            settings["noise"] = torch.arange(patch_count, device=self.device).expand(count, -1)
+            settings["noise"] = torch.arange(patch_count, device=self.device).expand(len(pixels), -1)
         if "interpolate_pos_encoding" in self.parameters and _pair(getattr(config, "image_size", size)) != size:
             settings["interpolate_pos_encoding"] = True
-            note = (
-                "Its processor gives another size than it was built for, so its position embeddings are interpolated."
-            )
-            if self.layout.grid == "patch" and note not in self.description.notes:
-                self.description.notes.append(note)
+            if self.layout.grid == "patch":
+                self.note("Its position embeddings are interpolated to the size that its processor gives.")
         return settings
 
-    def _call(self, inputs: Tensors, settings: dict[str, Any]) -> tuple[dict[str, Any], torch.Tensor | None]:
-        """The tower's output, and the projected vector if the model has one.
+    def _call(self, inputs: Tensors, hidden_states: bool) -> tuple[dict[str, Any], torch.Tensor, torch.Tensor | None]:
+        """The tower's output, its last hidden state, and the projected vector if the model has one.
 
         `get_image_features` neither passes arguments to the tower nor returns its output, so hooks do both.
         """
+        settings = self._forward_arguments(inputs["pixel_values"], hidden_states)
         output: dict[str, Any] = {}
         states: list[torch.Tensor] = []
 
@@ -199,7 +190,7 @@ class TowerBackend(TorchBackend):
         with ExitStack() as hooks:
             hooks.enter_context(self.tower.register_forward_pre_hook(add_settings, with_kwargs=True))
             hooks.enter_context(self.tower.register_forward_hook(record_output))
-            if "output_hidden_states" in settings and self.tower.config.model_type == "siglip_vision_model":
+            if hidden_states and self.tower.config.model_type == "siglip_vision_model":
                 for layer in self.tower.encoder.layers:  # in transformers 4, SigLIP returns no hidden states
                     hooks.enter_context(layer.register_forward_hook(record_state))
             if "projected" not in self.readouts:
@@ -212,7 +203,10 @@ class TowerBackend(TorchBackend):
                 projected = self.model.visual_projection(self.tower(**inputs).pooler_output)
         if states:
             output.setdefault("hidden_states", [None, *states])
-        return output, projected
+        hidden = output.get("encoder_last_hidden_state", output.get("last_hidden_state"))
+        if hidden is None or (projected is not None and projected.ndim != 2):
+            raise _unsupported(self.spec, self.model.config, "gives no vector in a known form. Wrap it in")
+        return output, hidden, projected
 
     def _readouts(
         self, output: dict[str, Any], projected: torch.Tensor | None, hidden: torch.Tensor, mean: torch.Tensor

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 import re
+import zlib
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from dataclasses import dataclass
 import torch
 
 from latent_probes.encoders.backends.runtime import Tensors
+from latent_probes.encoders.cache import digest
 from latent_probes.errors import ProbeError, listed
 
 #: Entries that a model computes for itself, or uses only in training.
@@ -172,10 +174,28 @@ def require_complete(spec: str, missing: Iterable[str], mismatched: Iterable[str
         )
 
 
+def _worth_noting(key: str) -> bool:
+    return not re.search(r"text_|logit_", key) and not _NOT_LEARNT.search(key)
+
+
 def unused_note(keys: Iterable[str]) -> list[str]:
     """A note that lists the unused weights that the user may care about, if there are any."""
-    groups = _key_groups(key for key in keys if not re.search(r"text_|logit_", key) and not _NOT_LEARNT.search(key))
-    return [f"Weights that the readout does not use: {listed(groups)}."] if groups else []
+    groups = _key_groups(filter(_worth_noting, keys))
+    if not groups:
+        return []
+    return [f"These weights are not run, so no score covers them: {listed(groups)}. A py: factory can run a head."]
+
+
+def head_digest(unused: Tensors, part: str) -> str | None:
+    """A digest of the unused layers, such as a projection head, by which the gate tells that only they differ.
+
+    None if there are none but a classifier, whose output is no vector, or if the user chose the encoder by its `part`.
+    """
+    layers = [key for key in sorted(unused) if _worth_noting(key) and "classifier" not in key]
+    layers = [key for key in layers if unused[key].ndim > 1 and unused[key].is_floating_point()]
+    if part or not layers:
+        return None
+    return digest([zlib.crc32(unused[key].detach().float().numpy().tobytes()) for key in layers])
 
 
 def load_exactly(model: torch.nn.Module, state: Tensors, spec: str, heads: Collection[str] = ()) -> list[str]:

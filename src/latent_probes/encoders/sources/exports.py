@@ -54,9 +54,6 @@ class _ExportOnBase(CachedEncoder):
             raise NotApplicableError("its vectors are not in the space of its base's text tower")
         return vectors
 
-    def text_key(self) -> str:
-        return self._base.text_key()
-
     def release(self) -> None:
         super().release()
         if self._opened_base is not None:
