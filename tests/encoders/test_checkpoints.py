@@ -55,7 +55,7 @@ def test_a_state_dict_is_unwrapped_onto_its_base(name, file, tmp_path, images):
     (save_file if file.endswith("safetensors") else torch.save)(WRAPPINGS[file](tuned.state_dict()), tmp_path / file)
     encoder = load(f"{base}+{tmp_path / file}")
     np.testing.assert_allclose(encoder.embed(images), tiny.own_vectors(name, tuned, images), atol=1e-5)
-    assert (": head." in " ".join(encoder.describe().notes)) == file.endswith("ckpt")
+    assert (" head. A py:" in " ".join(encoder.describe().notes)) == file.endswith("ckpt")
 
 
 @pytest.mark.integration

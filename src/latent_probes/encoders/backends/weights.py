@@ -180,7 +180,7 @@ def _worth_noting(key: str) -> bool:
 
 def unused_note(keys: Iterable[str]) -> list[str]:
     """A note that lists the unused weights that the user may care about, if there are any."""
-    groups = _key_groups(filter(_worth_noting, keys))
+    groups = _key_groups(key.removeprefix("state_dict.") for key in keys if _worth_noting(key))
     if not groups:
         return []
     return [f"These weights are not run, so no score covers them: {listed(groups)}. A py: factory can run a head."]
