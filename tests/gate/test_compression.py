@@ -100,8 +100,8 @@ def test_an_unknown_form_is_refused(form):
 
 @pytest.mark.parametrize("word", ["u1", "i1", "u2", "i4", "u8"])
 def test_packed_bits_are_never_silently_scored_as_numbers(word, asked):
-    results = evaluate(lambda images: np.packbits(projected(images) > 0, axis=1).view(word), **asked)
-    assert "np.unpackbits" in markdown.render(results)
+    with pytest.raises(ProbeError, match="unpackbits"):
+        evaluate(lambda images: np.packbits(projected(images) > 0, axis=1).view(word), **asked)
 
 
 def test_signs_are_not_taken_for_packed_bits(asked, results):

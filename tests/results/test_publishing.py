@@ -49,7 +49,7 @@ def here(tmp_path, monkeypatch):
     [
         ("py:m:f(size=4, on=true, mean=(0, -1.5))", None),
         ("runs/a (copy)/step-1+fix.safetensors", None),
-        ("http://host/home/embed#org/name", None),
+        ("http://host/home/embed#org/name", "http://host/***/embed#org/name"),
         ("py:m:f(key='a)b', size=4)+fix.safetensors", "py:m:f(key=***, size=4)+fix.safetensors"),
         ("py:m:f(é='ü', key=key, headers={'k': 1}, n=2)", "py:m:f(é=***, key=***, headers=***, n=2)"),
         ("py:m:f(key=sk-abc-123)", "py:m:f(key=***)"),
@@ -57,7 +57,7 @@ def here(tmp_path, monkeypatch):
         ("py:m:f(abc)", "py:m:f(***)"),
         ("py:m:f(key='abc", "py:m:f(***"),
         ("timm:x(pool=avg)", "timm:x(pool=***)"),
-        ("https://host/e?code=a/b==&v=1&abc&YWJj==#m", "https://host/e?code=***&v=***&***&***#m"),
+        ("https://host/e?code=a/b==&v=1&abc&YWJj==#m", "https://host/***?code=***&v=***&***&***#m"),
         ("grpc://me:abc@host#m", "grpc://***@host#m"),
         ("/home/ann/vit+/Users/bob.k/a.pt", "~/vit+~/a.pt"),
     ],

@@ -40,7 +40,10 @@ def read_alike(old: EncoderInfo, new: EncoderInfo) -> bool:
 
 
 def require_comparable(against: str, old: EncoderInfo, new: EncoderInfo, any_readout: bool = False) -> None:
-    """Raise `IncomparableError` if the reference did not run or, unless `any_readout`, has another readout."""
+    """Raise `IncomparableError` if the reference did not run or, unless `any_readout`, has another readout.
+
+    It is also raised if the two differ only in a head that was not run, since every probe would be unchanged.
+    """
     if old.readout is None:
         raise IncomparableError(f"There are no results of {against} to compare with: it did not run. Run it too.")
     if not read_alike(old, new) and not any_readout:
@@ -48,6 +51,13 @@ def require_comparable(against: str, old: EncoderInfo, new: EncoderInfo, any_rea
             f"The baseline's readout is {old.readout} and this run's is {new.readout}, so they are different "
             "vectors. Set --probe-readout to match, or record a new baseline."
         )
+    if old.head_digest and new.head_digest and old.head_digest != new.head_digest:
+        cosines = anchor_cosines(old, new)
+        if cosines is not None and cosines.min() > 1 - 1e-6:
+            raise IncomparableError(
+                f"It differs from {against} only in a head, which is not run. To gate the head's output, wrap each "
+                "whole model in a py: factory. If you ship the encoder alone, give BASE+FILE#PART or save it alone."
+            )
 
 
 def same_weights(old: EncoderInfo, new: EncoderInfo) -> bool:

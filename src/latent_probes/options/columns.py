@@ -18,6 +18,7 @@ from latent_probes.encoders.redaction import (
     MASK,
     hidden_values,
     numbered,
+    numbered_specs,
     public_spec,
     redacted,
     strings_in,
@@ -118,7 +119,7 @@ def _split_name(text: str, root: Path) -> tuple[str | None, str]:
 
 def _short_name(parsed: Spec) -> str:
     """The default name of a column, such as a model's name without its owner or folder."""
-    spec, target = without_secrets(parsed.text), without_secrets(parsed.target)
+    spec, target = without_secrets(parsed.text), without_secrets(f"{parsed.kind}:{parsed.target}").partition(":")[2]
     if parsed.base and parsed.overlay:
         return f"{_short_name(parsed.base)}+{parsed.overlay.name}"
     head, path, part = _split_path(spec)
@@ -160,8 +161,12 @@ def columns_from(models: Sequence[str], root: Path) -> list[Column]:
 
 def with_baseline_names(baseline: Results, columns: list[Column]) -> list[Column]:
     """Use the baseline's numbered name for a model, even if the model whose name it shared is not in this run."""
-    names = {column.name: with_number(column.name, column.spec) for column in columns if column.has_default_name}
-    names = {old: new for old, new in names.items() if new in baseline.encoders}
+    names = {
+        column.name: name
+        for column in columns
+        for name in [*numbered_specs(column.spec), with_number(column.name, column.spec)]
+        if column.has_default_name and name in baseline.encoders
+    }
     return [column.model_copy(update={"name": names.get(column.name, column.name)}) for column in columns]
 
 

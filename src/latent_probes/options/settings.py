@@ -13,6 +13,7 @@ from latent_probes.data.in_memory import InMemoryPhotos
 from latent_probes.data.tables import heading_key
 from latent_probes.encoders.cache import DEFAULT_LIMIT, Cache, default_folder
 from latent_probes.encoders.redaction import public_spec
+from latent_probes.encoders.server_tokens import require_one_recipient
 from latent_probes.errors import ProbeError, did_you_mean, listed
 from latent_probes.gate.policy import Policy
 from latent_probes.gate.references import Reference, reference_of
@@ -181,6 +182,7 @@ def settings_from(
     if baseline_file:
         baseline = read_baseline(baseline_file)
     columns = columns or columns_from(options.value("model"), options.root("model"))
+    require_one_recipient(column.spec for column in columns)
     policy = policy_from(options)
     if baseline:
         columns = with_baseline_names(baseline, columns)

@@ -90,8 +90,8 @@ class EncoderInfo(Record):
     compressed: Compressed | None = None
     #: Whether it is an exported graph, which may compute something else than the readout that it inherits.
     export: bool = False
-    #: Whether its vectors look like packed bits, which should have been unpacked.
-    may_be_packed: bool = False
+    #: A digest of a head that is in its checkpoint, and was not run.
+    head_digest: str | None = None
     device: str | None = None
     dtype: str | None = None
     preprocessing: str | None = None

@@ -159,7 +159,7 @@ class EncoderPool:
                 "readout": description.readout,
                 "tokenizer": isinstance(encoder, Tokenizer),
                 "export": description.is_export,
-                "may_be_packed": description.may_be_packed,
+                "head_digest": description.head_digest,
                 "device": description.device or options.device.partition(":")[0],
                 "dtype": description.dtype or options.dtype,
                 "preprocessing": description.preprocessing,

@@ -11,7 +11,7 @@ from latent_probes.common.version import __version__
 from latent_probes.encoders.cache import library_version
 from latent_probes.encoders.devices import Options, choose_device
 from latent_probes.encoders.engine import InputCache
-from latent_probes.errors import IncomparableError, NotApplicableError, listed
+from latent_probes.errors import IncomparableError, NotApplicableError
 from latent_probes.experiments import record_analogy_answer
 from latent_probes.gate.compare import compare
 from latent_probes.gate.judge import judge, judge_cell
@@ -39,10 +39,6 @@ from latent_probes.runner.trials import TrialRunner
 from latent_probes.stimuli.sampler import SAMPLER_VERSION
 
 _LIBRARIES = ("torch", "transformers", "numpy", "pillow", "hypothesis")
-_MAY_BE_PACKED = (
-    "The vectors of {} are whole numbers, and were scored as such. If they are packed bits, these scores are wrong: "
-    "return np.unpackbits(codes.view(np.uint8), axis=1) * 2.0 - 1, whose cosine follows Hamming distance."
-)
 
 
 class Runner:
@@ -193,8 +189,6 @@ class Runner:
             name: partial.encoders.get(name) or self.pool.info(name) for name in self.pool.columns if name in shown
         }
         run = self._run_info(plan)
-        if packed := [name for name, info in encoders.items() if info.may_be_packed]:
-            run.notes = [*run.notes, _MAY_BE_PACKED.format(listed(packed))]
         results = Results.model_validate(dict(partial) | {"encoders": encoders, "complete": complete, "run": run})
         results.local = UnsavedState(self.inputs)
         return published(results, [column.spec for column in self.settings.columns])
