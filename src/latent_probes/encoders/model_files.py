@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import json
-import pkgutil
 import shlex
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -80,11 +79,6 @@ class TextFiles:
     #: base's weights replace the checkpoint's.
     find: Callable[[ModelFiles, bool], ModelFiles]
     build: Callable[[ModelFiles, Options], EmbedTexts]
-
-
-def backend_function(name: str) -> Callable[[ModelFiles, Options], Any]:
-    """The `MODULE:FUNCTION` in `backends`. It is imported only when it is called, since that imports torch."""
-    return lambda files, options: pkgutil.resolve_name(f"latent_probes.encoders.backends.{name}")(files, options)
 
 
 def require_library(library: str, spec: Spec) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from latent_probes.encoders.architectures import TEXT_READOUTS, feeds_language_model
-from latent_probes.encoders.base import Encoder
+from latent_probes.encoders.base import Backend, EmbedTexts, Encoder
 from latent_probes.encoders.checkpoint import (
     ADAPTER_CONFIG,
     needs_base_weights,
@@ -16,6 +16,7 @@ from latent_probes.encoders.checkpoint import (
     with_adapter,
     with_overlay,
 )
+from latent_probes.encoders.devices import Options
 from latent_probes.encoders.grammar import parse
 from latent_probes.encoders.hub import FileNames, MissingFileError
 from latent_probes.encoders.model_files import (
@@ -23,7 +24,6 @@ from latent_probes.encoders.model_files import (
     Location,
     ModelFiles,
     TextFiles,
-    backend_function,
     read_json,
     refuse_distributed_checkpoint,
 )
@@ -37,8 +37,18 @@ from latent_probes.errors import ProbeError
 _PROCESSORS = ("preprocessor_config.json", "processor_config.json")
 _MARKER_FILES = ("config.json", "modules.json", ADAPTER_CONFIG, OPEN_CLIP_CONFIG)
 _DATA_SUFFIXES = (".py", ".json", ".yaml", ".yml", ".txt", ".npy", ".npz")
-_BUILD = backend_function("hugging_face:build")
-_BUILD_TEXT = backend_function("hugging_face:build_text")
+
+
+def _build(files: ModelFiles, options: Options) -> Backend:
+    from latent_probes.encoders.backends.hugging_face import build
+
+    return build(files, options)
+
+
+def _build_text(files: ModelFiles, options: Options) -> EmbedTexts:
+    from latent_probes.encoders.backends.hugging_face import build_text
+
+    return build_text(files, options)
 
 
 def _marker_files(location: Location) -> list[str]:
@@ -119,14 +129,14 @@ def _transformers_files(spec: Spec, location: Location, config: dict[str, Any], 
     base_weights = weights() if needs_base_weights(spec) else []
     text: TextFiles | str = "it has no text tower"
     if readout := TEXT_READOUTS.get(config.get("model_type", "")):
-        text = TextFiles(readout, find_text, _BUILD_TEXT)
+        text = TextFiles(readout, find_text, _build_text)
     elif "text_config" in config and not feeds_language_model(config):
         text = f"the text tower of a {config.get('model_type')} model is not read"
     files = ModelFiles(
         spec,
         "hugging_face",
         ["transformers"],
-        _BUILD,
+        _build,
         location.folder,
         configs,
         base_weights,

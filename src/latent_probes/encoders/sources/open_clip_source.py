@@ -7,15 +7,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from latent_probes.encoders.base import Encoder
+from latent_probes.encoders.base import Backend, EmbedTexts, Encoder
 from latent_probes.encoders.cache import digest, library_version
 from latent_probes.encoders.checkpoint import needs_base_weights, open_checkpoint, with_overlay
+from latent_probes.encoders.devices import Options
 from latent_probes.encoders.model_files import (
     OPEN_CLIP,
     Location,
     ModelFiles,
     TextFiles,
-    backend_function,
     model_folder,
     read_json,
     require_library,
@@ -25,8 +25,18 @@ from latent_probes.encoders.spec import Spec, existing_path
 from latent_probes.errors import NotApplicableError, ProbeError, did_you_mean, listed
 
 CONFIG = "open_clip_config.json"
-_BUILD = backend_function("open_clip_models:build")
-_BUILD_TEXT = backend_function("open_clip_models:build_text")
+
+
+def _build(files: ModelFiles, options: Options) -> Backend:
+    from latent_probes.encoders.backends.open_clip_models import build
+
+    return build(files, options)
+
+
+def _build_text(files: ModelFiles, options: Options) -> EmbedTexts:
+    from latent_probes.encoders.backends.open_clip_models import build_text
+
+    return build_text(files, options)
 
 
 def _catalogue_entry(architecture: str, tag: str) -> dict[str, Any]:
@@ -62,8 +72,8 @@ def _model_files(
     if needs_base_weights(spec) and "state" not in fields:
         fields["weights"] = base_weights()
     libraries = ["open_clip_torch", "timm", "torchvision"]
-    text = TextFiles("projected", find_text, _BUILD_TEXT)
-    return with_overlay(ModelFiles(spec, "open_clip_models", libraries, _BUILD, text=text, **fields), OPEN_CLIP)
+    text = TextFiles("projected", find_text, _build_text)
+    return with_overlay(ModelFiles(spec, "open_clip_models", libraries, _build, text=text, **fields), OPEN_CLIP)
 
 
 def open_clip_files(spec: Spec, location: Location, file: Path | None = None) -> ModelFiles:

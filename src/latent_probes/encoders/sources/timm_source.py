@@ -4,22 +4,20 @@ from __future__ import annotations
 
 from typing import Any
 
-from latent_probes.encoders.base import Encoder
+from latent_probes.encoders.base import Backend, Encoder
 from latent_probes.encoders.cache import digest, library_version
 from latent_probes.encoders.checkpoint import needs_base_weights, open_checkpoint, with_overlay
-from latent_probes.encoders.model_files import (
-    TIMM,
-    Location,
-    ModelFiles,
-    backend_function,
-    model_folder,
-    require_library,
-)
+from latent_probes.encoders.devices import Options
+from latent_probes.encoders.model_files import TIMM, Location, ModelFiles, model_folder, require_library
 from latent_probes.encoders.registry import PARTS, Opening, Source
 from latent_probes.encoders.spec import Spec
 from latent_probes.errors import ProbeError, did_you_mean
 
-_BUILD = backend_function("timm_models:build")
+
+def _build(files: ModelFiles, options: Options) -> Backend:
+    from latent_probes.encoders.backends.timm_models import build
+
+    return build(files, options)
 
 
 def _catalogue_entry(name: str) -> dict[str, Any]:
@@ -41,7 +39,7 @@ def timm_files(spec: Spec, location: Location) -> ModelFiles:
     libraries = [require_library("timm", spec), "torchvision"]
     configs = location.files(["config.json"], "It is no timm model. Check the name.")
     weights = location.weights(TIMM) if needs_base_weights(spec) else []
-    files = ModelFiles(spec, "timm_models", libraries, _BUILD, location.folder, configs, weights, notes=location.notes)
+    files = ModelFiles(spec, "timm_models", libraries, _build, location.folder, configs, weights, notes=location.notes)
     return with_overlay(files, TIMM)
 
 
@@ -53,7 +51,7 @@ def _open(spec: Spec, opening: Opening) -> Encoder:
         entry = opening.store.json_value(key, lambda: _catalogue_entry(spec.target))  # importing timm is slow
         repository = entry["repository"]
         if not needs_base_weights(spec):
-            files = ModelFiles(spec, "timm_models", libraries, _BUILD, settings={"name": spec.target})
+            files = ModelFiles(spec, "timm_models", libraries, _build, settings={"name": spec.target})
             return open_checkpoint(with_overlay(files, TIMM), opening)
         if not repository:
             raise ProbeError(f"timm has no trained weights for {spec.target}. Give {spec.text}+FILE.")

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from latent_probes.encoders.base import Encoder
+from latent_probes.encoders.base import Backend, Encoder
 from latent_probes.encoders.checkpoint import needs_base_weights, open_checkpoint
+from latent_probes.encoders.devices import Options
 from latent_probes.encoders.hub import FileNames, MissingFileError
-from latent_probes.encoders.model_files import DIFFUSERS, ModelFiles, backend_function, read_json, require_library
+from latent_probes.encoders.model_files import DIFFUSERS, ModelFiles, read_json, require_library
 from latent_probes.encoders.registry import Opening, Source
 from latent_probes.encoders.spec import HUB_ID, Spec, existing_path
 from latent_probes.errors import ProbeError
@@ -15,8 +16,12 @@ from latent_probes.errors import ProbeError
 _VAR_REPOSITORY, _VAR_FILE = "FoundationVision/var", "vae_ch160v4096z32.pth"
 #: Where diffusers pipelines keep their VQModel.
 _VQ_SUBFOLDERS = ("vqvae/", "movq/", "vqgan/", "vq_model/", "")
-_BUILD_VAR = backend_function("tokenizers:build_var")
-_BUILD_VQ = backend_function("tokenizers:build_vq")
+
+
+def _build_var(files: ModelFiles, options: Options) -> Backend:
+    from latent_probes.encoders.backends.tokenizers import build_var
+
+    return build_var(files, options)
 
 
 def _open_var(spec: Spec, opening: Opening) -> Encoder:
@@ -26,7 +31,7 @@ def _open_var(spec: Spec, opening: Opening) -> Encoder:
         weights = []
     else:
         weights = opening.repository(_VAR_REPOSITORY, frozen=True).files([_VAR_FILE], "Give var-vae:FILE.")
-    files = ModelFiles(spec, "var_tokenizer", [], _BUILD_VAR, weights=weights, is_tokenizer=True)
+    files = ModelFiles(spec, "var_tokenizer", [], _build_var, weights=weights, is_tokenizer=True)
     return open_checkpoint(files, opening)
 
 
@@ -35,6 +40,12 @@ def _locate_var(target: str, root: Path) -> Path:
     if not file or not file.is_file():
         raise ProbeError(f"The checkpoint {target!r} of 'var-vae:{target}' is not a file. Check the path.")
     return file
+
+
+def _build_vq(files: ModelFiles, options: Options) -> Backend:
+    from latent_probes.encoders.backends.tokenizers import build_vq
+
+    return build_vq(files, options)
 
 
 def _open_vq(spec: Spec, opening: Opening) -> Encoder:
@@ -64,7 +75,7 @@ def _open_vq(spec: Spec, opening: Opening) -> Encoder:
         spec,
         "vq_tokenizer",
         libraries,
-        _BUILD_VQ,
+        _build_vq,
         folder=model.folder,
         configs=[config_file],
         weights=weights,
