@@ -1,6 +1,7 @@
 """The callback for the transformers `Trainer`."""
 
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
@@ -105,6 +106,14 @@ def test_a_model_that_the_trainer_loads_whole_is_not_refused(adapter):
 
     run(4).train()
     assert run(6).train("out/checkpoint-4").global_step == 6
+
+
+def test_a_run_may_resume_with_other_weights_frozen():
+    probed(classifier()).train()
+    model = tf.ViTForImageClassification.from_pretrained("out/checkpoint-4")
+    model.vit.embeddings.requires_grad_(False)
+    Path("out/checkpoint-4/optimizer.pt").unlink()  # its state is of the weights that were trained
+    assert probed(model, max_steps=5).train("out/checkpoint-4").global_step == 5
 
 
 def test_the_trainers_early_stopping_and_loggers_may_come_first():

@@ -24,10 +24,12 @@ def _calling_handler() -> CallbackHandler | None:
     return frame.f_locals["self"] if frame else None
 
 
-def _checksum(model: Any) -> int:
-    """A checksum of the start of each trained weight. It is the same after loading them in bfloat16."""
+def _checksum(model: Any) -> tuple[int, int]:
+    """Checksums of which weights are trained, and of the start of each. Loading them in bfloat16 changes neither."""
+    trained = bytes(weight.requires_grad for weight in model.parameters())
     starts = [weight.detach().flatten()[:1024].cpu() for weight in model.parameters() if weight.requires_grad]
-    return zlib.crc32(b"".join(start.to(torch.bfloat16).float().numpy().tobytes() for start in starts))
+    values = b"".join(start.to(torch.bfloat16).float().numpy().tobytes() for start in starts)
+    return zlib.crc32(trained), zlib.crc32(values)
 
 
 class ProbeCallback(TrainerCallback):  # type: ignore[misc]
@@ -46,13 +48,14 @@ class ProbeCallback(TrainerCallback):  # type: ignore[misc]
         """Put the history in the state that the Trainer saves with each checkpoint and reads back when it resumes."""
         state.stateful_callbacks[self._state_key] = self.monitor.state_dict()
 
-    def _checksums(self, state: Any) -> dict[str, int]:
+    def _checksums(self, state: Any) -> dict[str, tuple[int, int]]:
         """The `_checksum` of each step that may have been saved. Like the history, they go into each checkpoint."""
         return state.stateful_callbacks.setdefault(f"{self._state_key}_checksums", {})
 
     def _require_loaded(self, model: Any, step: str, state: Any, remedy: str) -> None:
         """Refuse a model that the Trainer has loaded in part. Some releases skip the weights that saving renames."""
-        if (expected := self._checksums(state).get(step)) is not None and expected != _checksum(model):
+        saved, (trained, values) = self._checksums(state).get(step), _checksum(model)
+        if saved and saved[0] == trained and saved[1] != values:  # after unfreezing, the two cannot be compared
             raise ProbeError(
                 f"The Trainer loaded checkpoint-{step}, but the model does not have that step's weights. Its warning "
                 f'of "missing keys" names those that it skipped. The checkpoint itself is whole. {remedy}'
