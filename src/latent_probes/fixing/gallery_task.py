@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from statistics import fmean
 
@@ -38,10 +38,6 @@ class _FixedVectors(GalleryVectors):
 
     def of(self, encoder: Encoder, gallery: Gallery) -> Vectors:
         return self._vectors
-
-
-def _indices_where(records: Sequence[PhotoRecord], keep: Callable[[PhotoRecord], bool]) -> list[int]:
-    return [index for index, record in enumerate(records) if keep(record)]
 
 
 def _narrowed(gallery: Gallery, queries: Sequence[int], photos: Sequence[int]) -> Gallery:
@@ -136,12 +132,8 @@ class GalleryTask(FixTask):
         if any(originals.get(query.key, query.photo) != query.photo for query in gallery.queries):
             return None  # with before/after pairs, only the queries show the change to fit on
         with_queries = {query.group for query in gallery.queries}
-        indices = _sample_gallery(
-            gallery,
-            [],
-            _indices_where(gallery.photos, lambda photo: photo.group not in with_queries),
-            MAX_TRAINING_PHOTOS,
-        )
+        others = [index for index, photo in enumerate(gallery.photos) if photo.group not in with_queries]
+        indices = _sample_gallery(gallery, [], others, MAX_TRAINING_PHOTOS)
         photos, vectors = [gallery.photos[index] for index in indices], searcher.vectors.photos[indices]
         answerable = _answerable(replace(gallery, photos=photos, queries=photos))
         if 2 * len(answerable) < min(len(gallery.photos), MAX_TRAINING_PHOTOS):
@@ -186,16 +178,21 @@ class GalleryTask(FixTask):
             splits.append(Split([item for group, item in self._items.items() if group in groups], classes=classes))
         return splits
 
+    def _indices(self, records: Sequence[PhotoRecord], split: Split) -> list[int]:
+        """The indices of the records that belong to the split."""
+        items = set(split.items)
+        return [
+            index
+            for index, record in enumerate(records)
+            if self._items[record.group] in items and (not split.classes or record.label in split.classes)
+        ]
+
     def _held_out(self, split: Split, limit: int | None) -> Searcher | None:
         """The split's queries and the gallery that they search, or None if the measure cannot score so few photos."""
         if split.whole_gallery:
             return with_sampled_gallery(self._full_searcher, limit) if limit else self._full_searcher
-        gallery, items = self._full_searcher.gallery, set(split.items)
-
-        def is_held_out(record: PhotoRecord) -> bool:
-            return self._items[record.group] in items and (not split.classes or record.label in split.classes)
-
-        queries, photos = _indices_where(gallery.queries, is_held_out), _indices_where(gallery.photos, is_held_out)
+        gallery = self._full_searcher.gallery
+        queries, photos = (self._indices(side, split) for side in (gallery.queries, gallery.photos))
         photos = _sample_gallery(gallery, queries, photos, limit or len(photos))
         queries = [queries[index] for index in _answerable(_narrowed(gallery, queries, photos))]
         part = _subset(self._full_searcher, queries, photos)
@@ -206,12 +203,8 @@ class GalleryTask(FixTask):
         return part
 
     def lesson(self, items: Sequence[Item]) -> Lesson:
-        gallery, chosen = self._training.gallery, set(items)
-
-        def is_chosen(record: PhotoRecord) -> bool:
-            return self._items[record.group] in chosen
-
-        queries, photos = _indices_where(gallery.queries, is_chosen), _indices_where(gallery.photos, is_chosen)
+        gallery = self._training.gallery
+        queries, photos = (self._indices(side, Split(list(items))) for side in (gallery.queries, gallery.photos))
         part = _subset(self._training, queries, photos)
         return self._measure.gallery_lesson(part.gallery, part.vectors)
 

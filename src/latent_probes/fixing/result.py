@@ -87,9 +87,8 @@ class Fix:
     @property
     def proven(self) -> bool:
         """Whether `ledger` shows a gain on at least one of the fitted probes, and a loss on none of them."""
-        return bool(_probes_with(self.ledger, "gain", fitted=True)) and not _probes_with(
-            self.ledger, "loss", fitted=True
-        )
+        outcomes = {line.outcome for line in self.ledger if line.fitted}
+        return "gain" in outcomes and "loss" not in outcomes
 
     def save(self, file: str | os.PathLike[str]) -> None:
         """Write the map as safetensors, for use as `SPEC+FILE`. A fix that is not `proven` is refused."""

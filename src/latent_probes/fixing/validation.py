@@ -49,7 +49,7 @@ def _paired_difference(old: Array, new: Array, inflation: float, alpha: float) -
 class CrossValidation:
     """Fits one map for all the `fitted` tasks, and measures its effect on any task's held-out items."""
 
-    def __init__(self, fitted: Sequence[FixTask], captions: Captions | None = None) -> None:
+    def __init__(self, fitted: Sequence[FixTask], captions: Captions | None) -> None:
         self._fitted, self._captions = fitted, captions
         self._reserved = keys_of(item for task in fitted for item in task.reserved)
         self._fit_on = lru_cache(maxsize=8)(self._fit)  # bounded, since a fit of wide vectors is large
