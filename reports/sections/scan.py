@@ -98,11 +98,12 @@ def _sentence(results: Results, finding: ScanFinding) -> str:
     if finding.kind == "weak" and finding.weak:
         weak = finding.weak
         return (
-            f"The scan finds a weak spot in {finding.name}: {name} has mAP {weak.map:.2f} on {weak.which}, "
-            f"and {weak.rest:.2f} on the rest."
+            f"The scan finds a weak spot in {finding.name}, which costs {cost.text} of mAP: {name} has "
+            f"{weak.map:.2f} on {weak.which}, and {weak.rest:.2f} on the rest."
         )
-    cause = finding.name or "something that no column or attribute explains"
-    return f"The scan finds that {name} follows {cause}, which costs {cost.text} of mAP."
+    if finding.name:
+        return f"The scan finds that {name} follows {finding.name}, which costs {cost.text} of mAP."
+    return f"The scan finds that {name} gains {cost.text} of mAP if one direction of its vectors is removed."
 
 
 def _label(finding: ScanFinding, number: int) -> str:
@@ -187,13 +188,18 @@ def _card(results: Results, finding: ScanFinding, label: str, shown_in: Output) 
     if finding.weak:
         weak = finding.weak
         details.append(f"mAP is {weak.map:.2f} on {weak.which}, and {weak.rest:.2f} on the rest of the same classes.")
+    if finding.kind == "weak":
+        details.append("The cost also counts what other queries lose because such photos are poor answers.")
     if group := finding.group:
         details.append(
             f"Each {finding.name} lies within one class, and most queries find a photo of their own first. "
             f"Without those, recall@1 falls from {group.recall:.2f} to {group.recall_without:.2f}."
         )
     if finding.name is None:
-        details.append("No column or attribute explains it. Compare the same classes at its two ends.")
+        details.append(
+            "Photos of one class differ along this direction, and no column or attribute explains it. "
+            "Its two ends may show a cause. If they do not, removing it still gains as much."
+        )
     if finding.alike:
         details.append(f"It also goes with {listed(finding.alike)}.")
     blocks: list[Block] = [Text(" ".join(details))]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from latent_probes.scan import findings
-from support.planted import found, world
+from support.planted import world
 
 pytestmark = pytest.mark.slow
 SEEDS = range(100)
@@ -14,43 +14,62 @@ SHAPES = {
     "6 classes, groups of 5": {"classes": 6, "group_size": 5, "noise": 1.8},
     "40 skewed classes, groups of 3": {"classes": 40, "skew": 1, "group_size": 3},
 }
+NULL_SHAPES = SHAPES | {
+    "60 classes": {"classes": 60},
+    "2 classes, groups of 10": {"classes": 2, "group_size": 10, "noise": 2.5},
+    "separate queries, groups of 2": {"group_size": 2},
+}
+SPECTRA = {
+    "noise that falls as 1/sqrt(k)": {"decay": 0.5},
+    "noise that falls as 1/k": {"decay": 1},
+    "noise and class means that fall as 1/k": {"decay": 1, "class_decay": 1, "noise": 1},
+    "class means that fall faster than the noise": {"decay": 0.5, "class_decay": 0.75},
+}
+#: With the runs that must find a weak spot. Five photos of a class, or 60 groups, say less than 300 photos can.
+WEAK_SHAPES = {
+    "30 classes": ({}, 90),
+    "3 classes": (SHAPES["3 classes"], 90),
+    "40 skewed classes, groups of 3": (SHAPES["40 skewed classes, groups of 3"], 80),
+    "6 classes, groups of 5": (SHAPES["6 classes, groups of 5"], 70),
+    "60 classes": ({"classes": 60}, 50),
+}
 
 
-def test_false_findings_with_separate_queries():
-    runs = 0
-    for seed in SEEDS:
-        photos = world(seed, group_size=2)
-        photos.columns["split"] = np.where(photos.groups < 60, "query", "gallery")
-        runs += bool(photos.evaluate().scan)
-    print(f"\nseparate queries, groups of 2: {runs} of {len(SEEDS)} runs have a finding")
-    assert runs <= 9
+def kinds_and_names(found):
+    return [(finding.kind, finding.name) for finding in found]
 
 
-@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("shape", NULL_SHAPES)
 def test_false_findings(shape):
-    runs = sum(bool(world(seed, **SHAPES[shape]).evaluate().scan) for seed in SEEDS)
+    queries = np.arange(300) < 120 if "separate queries" in shape else None
+    runs = sum(bool(world(seed, **NULL_SHAPES[shape]).findings(queries)) for seed in SEEDS)
     print(f"\n{shape}: {runs} of {len(SEEDS)} runs have a finding")
     assert runs <= 9  # a true rate of 5% exceeds this 3% of the time
 
 
-def test_under_anisotropic_noise_a_finding_is_a_direction_that_truly_costs_map(monkeypatch):
+@pytest.mark.parametrize("spectrum", SPECTRA)
+def test_under_anisotropic_noise_a_finding_is_a_direction_that_truly_costs_map(monkeypatch, spectrum):
     """Each direction that is found is projected out of 600 other photos of the same classes."""
     distractions, real = [], findings.find_distractions
     monkeypatch.setattr(findings, "find_distractions", lambda *given: distractions.extend(real(*given)) or distractions)
-    with_findings = false = 0
+    with_findings, false, costs, true_gains = 0, 0, [], []
     for seed in SEEDS:
         distractions.clear()
-        every = world(seed, photos=900, decay=0.5)
-        photos, fresh = every.part(slice(300)), every.part(slice(300, None))
-        results, before = photos.evaluate(), fresh.mean_ap()
+        every = world(seed, photos=900, **SPECTRA[spectrum])
+        found, halves = every.part(slice(300)).findings(), [every.part(slice(at, at + 300)) for at in (300, 600)]
         gains = [
-            fresh.mean_ap(fresh.vectors - fresh.vectors @ axes.T @ axes) - before
+            np.mean(
+                [fresh.mean_ap(fresh.vectors - fresh.vectors @ axes.T @ axes) - fresh.mean_ap() for fresh in halves]
+            )
             for axes in (distraction.candidate.axes[0] for distraction in distractions)
         ]
-        with_findings += bool(results.scan)
-        false += any(finding.name for finding in results.scan) or any(gain <= 0 for gain in gains)
-    print(f"\nanisotropic noise: {with_findings} runs have a finding, and {false} a false one")
-    assert false <= 9
+        with_findings += bool(found)
+        false += any(finding.name for finding in found) or any(gain <= 0 for gain in gains)
+        costs += [distraction.cost.value for distraction in distractions]
+        true_gains += gains
+    print(f"\n{spectrum}: {with_findings} runs have a finding, and {false} a false one")
+    print(f"The mean cost is {np.mean(costs):.3f}, and the mean gain on fresh photos {np.mean(true_gains):.3f}")
+    assert false <= 9 and np.mean(costs) == pytest.approx(np.mean(true_gains), abs=0.01)
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -60,19 +79,22 @@ def test_power_for_a_distraction(shape):
         photos = world(seed, **SHAPES[shape])
         third = photos.third()
         photos.columns |= {"noisy_copy": third + photos.rng.normal(0, 0.3, 300), "cause": third}
-        named += found(photos.plant(photos.along(third)).evaluate()) == [("distraction", "cause")]
+        named += kinds_and_names(photos.plant(photos.along(third)).findings()) == [("distraction", "cause")]
     print(f"\n{shape}: the cause is the one finding in {named} of {len(SEEDS)} runs")
     assert named >= 90
 
 
-@pytest.mark.parametrize("loss", [0.05, 0.1])
-def test_power_for_a_weak_spot(loss):
-    """Noise on a third of the photos also hides them as answers, so a weak spot's cost is about half of the loss."""
-    costs = []
+@pytest.mark.parametrize("shape", WEAK_SHAPES)
+def test_power_and_cost_of_a_weak_spot(shape):
+    """Noise on a third of the photos lowers mAP by 0.05."""
+    named, alone, (options, needed) = [], 0, WEAK_SHAPES[shape]
     for seed in SEEDS:
-        photos = world(seed)
+        photos = world(seed, **options)
         photos.columns["cause"] = third = photos.third()
-        results = photos.plant(third[:, None] * photos.rng.standard_normal((300, 64)), loss).evaluate()
-        costs += [results.scan[0].cost] if found(results) == [("weak", "cause")] else []
-    print(f"\na loss of {loss}: the one finding in {len(costs)} of {len(SEEDS)} runs, costing {np.mean(costs):.3f}")
-    assert len(costs) >= (90 if loss == 0.1 else 60)
+        found = photos.plant(third[:, None] * photos.rng.standard_normal((300, 64))).findings()
+        named += [finding for finding in found if (finding.kind, finding.name) == ("weak", "cause")]
+        alone += kinds_and_names(found) == [("weak", "cause")]
+    cost = np.mean([finding.cost for finding in named])
+    covered = np.mean([low < 0.05 < high for low, high in (finding.interval for finding in named)])
+    print(f"\n{shape}: named in {len(named)} runs, alone in {alone}, costing {cost:.3f}; {covered:.0%} cover 0.05")
+    assert alone >= needed and cost == pytest.approx(0.05, abs=0.01) and covered >= 0.9

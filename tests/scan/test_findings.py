@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 from latent_probes import evaluate
-from latent_probes.scan import findings
+from latent_probes.numerics.retrieval import AnswerKey
+from latent_probes.scan import findings, search
+from latent_probes.scan.contributions import answer_contributions
 from latent_probes.scan.variables import column_variables
 from support import numbered
 from support.planted import found, world
@@ -19,6 +21,15 @@ def test_a_planted_column_is_one_finding_at_about_its_cost(shape):
     assert found(results) == [("distraction", "scanner")] and "same" in results.scan[0].alike
     assert results.scan[0].cost == pytest.approx(0.08, abs=0.025) and results.passed
     assert results.scan[0].interval[0] < results.scan[0].cost < results.scan[0].interval[1]
+
+
+def test_the_simulations_shortcut_finds_what_a_run_does():
+    photos = world(0, classes=15, photos=150, group_size=2)
+    photos.columns["cause"] = third = photos.third()
+    photos.plant(third[:, None] * photos.rng.standard_normal((150, 64)), 0.15)
+    assert photos.mean_ap() == pytest.approx(numbered.truth(photos.vectors, photos.labels, photos.groups)[1].mean())
+    (direct,), (of_run,) = photos.findings(), photos.evaluate().scan
+    assert (direct.name, direct.cost) == (of_run.name, pytest.approx(of_run.cost, abs=1e-3))
 
 
 def test_the_cost_is_the_gain_from_projecting_the_cause_out():
@@ -54,12 +65,52 @@ def test_a_weak_spot_has_the_figures_of_a_plain_comparison_within_classes():
     level = photos.rng.uniform(size=300)
     lowest = ((photos.labels[:, None] == photos.labels) & (level < level[:, None])).sum(axis=1) < 5
     photos.columns |= {"level": level, "about_level": level + photos.rng.normal(0, 0.2, 300)}
+    clean = photos.mean_ap()
     photos.plant(lowest[:, None] * photos.rng.standard_normal((300, 64)), 0.15)
     results, precisions = photos.evaluate(), numbered.truth(photos.vectors, photos.labels)[1]
     assert found(results) == [("weak", "level")]
     weak, cost = results.scan[0].weak, results.scan[0].cost
     assert (weak.map, weak.rest) == pytest.approx((precisions[lowest].mean(), precisions[~lowest].mean()), abs=1e-3)
-    assert cost == pytest.approx(weak.rest - precisions.mean(), abs=1e-3)
+    assert cost == pytest.approx(clean - precisions.mean(), abs=0.02)
+
+
+def test_a_photos_contribution_as_an_answer_is_what_the_queries_lose_without_it():
+    labels, groups = np.arange(36) % 3, np.arange(36) // 2
+    vectors = numbered.clusters(labels, 2, width=8)
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+
+    def total_precision(gallery):
+        total = 0
+        for query in range(20):
+            searched = gallery[groups[gallery] != groups[query]]
+            ranks = 1 + np.flatnonzero(
+                labels[searched[np.argsort(-vectors[searched] @ vectors[query])]] == labels[query]
+            )
+            total += np.mean(np.arange(1, len(ranks) + 1) / ranks)
+        return total
+
+    every = np.arange(36)
+    expected = [total_precision(every) - total_precision(np.delete(every, photo)) for photo in every]
+    key = AnswerKey(labels[:20], labels, groups[:20], groups)
+    assert answer_contributions(vectors[:20], vectors, key) == pytest.approx(expected)
+
+
+def test_a_weak_spots_cost_counts_the_answers_that_the_sample_leaves_out(monkeypatch):
+    monkeypatch.setattr(search, "MAX_SAMPLE", 450)
+    photos, is_query = world(13, classes=15, photos=900), np.arange(900) < 150
+    photos.columns = {"cause": (third := photos.third()), "split": np.where(is_query, "query", "gallery")}
+    before = photos.evaluate().scans[0].classes
+    photos.vectors += 2 * third[:, None] * photos.rng.standard_normal((900, 64))
+    results = photos.evaluate()
+    loss = np.mean([row.map for row in before]) - np.mean([row.map for row in results.scans[0].classes])
+    assert found(results) == [("weak", "cause")] and results.scan[0].cost == pytest.approx(loss, rel=0.25)
+
+
+def test_photos_that_are_only_further_from_their_class_are_no_weak_spot():
+    photos = world(14, noise=0.3)
+    photos.columns["cause"] = third = photos.third()
+    photos.vectors += 0.3 * third[:, None] * photos.rng.standard_normal((300, 64))
+    assert photos.mean_ap() > 0.999 and photos.evaluate().scan == []
 
 
 def test_with_few_queries_in_a_class_the_gallerys_photos_help_to_find_a_weak_spot():

@@ -9,13 +9,12 @@ import numpy as np
 
 from latent_probes.numerics.distances import Array
 from latent_probes.numerics.retrieval import cosine_rows
+from latent_probes.scan.contributions import ranks_of
 from latent_probes.scan.directions import Candidate, Folds, candidates
-from latent_probes.scan.estimates import ALPHA_GAINS, MIN_COST, Estimate
+from latent_probes.scan.estimates import ALPHA_GAINS, Estimate
 from latent_probes.scan.sample import Sample, Variable
 
 MAX_QUERIES = 500
-#: Float32 cosines this close are a tie, which the wrong answer wins.
-_ROUNDING = 2e-6
 
 
 @dataclass(frozen=True)
@@ -48,16 +47,12 @@ def find_distractions(sample: Sample, index: Index, variables: Sequence[Variable
         # The queries of a class share their right answers, and a query may be one of those as well.
         inflation = 4.0 if index.has_queries else 2.0
     costs = [Estimate.of_mean(gain, sample.units[queries], inflation) for gain in gains.T]
-    return [
-        Distraction(candidate, cost)
-        for candidate, cost in zip(tested, costs, strict=True)
-        if cost.value >= MIN_COST and cost.is_positive(ALPHA_GAINS / len(tested))
-    ]
+    return [one for one in map(Distraction, tested, costs) if one.cost.is_costly(ALPHA_GAINS / len(tested))]
 
 
 def _gains(sample: Sample, index: Index, folds: Folds, tested: Sequence[Candidate]) -> tuple[Array, Array]:
     """The queries that could be measured, and the average precision that each gains without each candidate."""
-    asked = np.arange(min(sample.query_count, MAX_QUERIES))
+    asked = np.arange(min(len(sample.precisions), MAX_QUERIES))
     measured, gains = [], []
     for fold, held_out in enumerate(folds.held_out):
         queries = asked[held_out[asked]]
@@ -95,6 +90,4 @@ def _remaining_length(along: Array) -> Array:
 
 
 def _average_precision(right: Array, wrong: Array) -> float:
-    wrong_ahead = len(wrong) - np.searchsorted(np.sort(wrong), np.sort(right)[::-1] - _ROUNDING)
-    places = np.arange(1, len(right) + 1)
-    return float(np.mean(places / (places + wrong_ahead)))
+    return float(np.mean(np.arange(1, len(right) + 1) / ranks_of(right, wrong)))

@@ -38,10 +38,11 @@ class Estimate:
         """A one-sided t-test."""
         return self.value > student_quantile(self.degrees_of_freedom, 2 * alpha) * self.standard_error
 
+    def is_costly(self, alpha: float = 0.025) -> bool:
+        """Whether it is worth reporting as a cost in mAP. By default, its 95% interval must lie above 0."""
+        return self.value >= MIN_COST and self.is_positive(alpha)
+
     @property
     def interval(self) -> Interval:
         half_width = student_quantile(self.degrees_of_freedom, 0.05) * self.standard_error
         return self.value - half_width, self.value + half_width
-
-    def times(self, factor: float) -> Estimate:
-        return Estimate(self.value * factor, self.standard_error * factor, self.degrees_of_freedom)

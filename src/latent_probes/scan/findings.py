@@ -69,7 +69,7 @@ def scan(encoder: str, search: Search, headings: Sequence[str], digests: Digests
     """`headings` are the spare columns of the user's table."""
     columns = {heading: [record.value(heading) for record in search.records] for heading in headings}
     hidden = hidden_groups(search, columns)
-    costly = [group for group in hidden if group.is_costly]
+    costly = [group for group in hidden if group.cost.is_costly()]
     outcome = Outcome([_hidden_group(encoder, search, costly)] if costly else [])
     groups = hidden[0].groups if hidden else search.groups
     queries, query_groups = len(search.queries), len(np.unique(groups[search.queries]))
@@ -166,7 +166,7 @@ class _FindingBuilder:
         subset, variable = spot.subset, spot.subset.variable
         row = _row(self.encoder, "weak", variable.name, spot.cost, weak=self._weak_queries(spot))
         # Members come first, and among those the worst.
-        scores = (self.sample.precisions - 2 * subset.members)[self.sample.queries]
+        scores = self.sample.precisions - 2 * subset.members[self.sample.queries]
         ends = self._ends(scores, ("In the weak spot", "Outside it"), min_range=1)
         numbers = _numbers(variable)
         is_low = numbers is not None and numbers[subset.members].mean() < np.nanmean(numbers)
@@ -174,8 +174,7 @@ class _FindingBuilder:
         return Finding(row, ends, change, _has_subgroups(variable))
 
     def _weak_queries(self, spot: WeakSpot) -> WeakQueries:
-        rest = spot.precision + spot.gap.value
-        return WeakQueries(which=self._describe(spot.subset), map=round(spot.precision, 4), rest=round(rest, 4))
+        return WeakQueries(which=self._describe(spot.subset), map=round(spot.precision, 4), rest=round(spot.rest, 4))
 
     def _describe(self, subset: Subset) -> str:
         """In words that hold none of a column's values, since those may be names, paths or positions."""

@@ -12,7 +12,7 @@ from latent_probes.data.tables import MISSING
 from latent_probes.numerics.distances import Array
 from latent_probes.numerics.rates import group_numbers
 from latent_probes.numerics.retrieval import retrieve
-from latent_probes.scan.estimates import ALPHA_GROUPS, MIN_COST, Estimate
+from latent_probes.scan.estimates import ALPHA_GROUPS, Estimate
 from latent_probes.scan.sample import joined
 from latent_probes.scan.search import Search
 
@@ -30,13 +30,8 @@ class HiddenGroup:
     #: On the queries that have a match outside their group: recall@1 as it is, and without the group's photos.
     recall: float
     recall_without: float
-    #: The mAP that those photos add.
+    #: The mAP that those photos add. They are not independent even if that is too little for a finding.
     cost: Estimate
-
-    @property
-    def is_costly(self) -> bool:
-        """Only then is it a finding. Either way, its photos are not independent."""
-        return self.cost.value >= MIN_COST and self.cost.interval[0] > 0
 
 
 def hidden_groups(search: Search, columns: Mapping[str, Sequence[str]]) -> list[HiddenGroup]:

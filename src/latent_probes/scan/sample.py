@@ -51,18 +51,26 @@ class Sample:
     vectors: Array
     labels: Array
     groups: Array
-    #: The average precision of each photo as a query, or NaN if it has no match.
+    #: The average precision of each query.
     precisions: Array
-    query_count: int
+    #: Each photo's mean cosine with its matches, less that with the whole gallery. 0 if it has no match.
+    closeness: Array
+    #: What each photo adds to the search's mAP, as a query and as an answer, for all the photos that it stands for.
+    contributions: Array
 
     @property
     def queries(self) -> slice:
-        return slice(self.query_count)
+        return slice(len(self.precisions))
 
     @cached_property
     def strata(self) -> Array:
         """Numbers that are equal for photos of one class that are both queries, or both not."""
-        return np.asarray(2 * self.labels + (np.arange(len(self.labels)) < self.query_count))
+        return np.asarray(2 * self.labels + (np.arange(len(self.labels)) < len(self.precisions)))
+
+    @cached_property
+    def cells(self) -> Array:
+        """Numbers that are equal for photos of one stratum and one group."""
+        return np.unique(self.strata * (self.groups.max() + 1) + self.groups, return_inverse=True)[1]
 
     @cached_property
     def class_sets(self) -> Array:
@@ -75,8 +83,8 @@ class Sample:
 
     @property
     def units(self) -> Array:
-        """Each query's independent unit: its set of classes or, if those are few, its group."""
-        return (self.class_sets if self.has_many_classes else self.groups)[self.queries]
+        """Each photo's independent unit: its set of classes or, if those are few, its group."""
+        return self.class_sets if self.has_many_classes else self.groups
 
 
 def joined(first: Array, second: Array) -> Array:

@@ -12,7 +12,8 @@ from latent_probes.data.dataset import PhotoRecord, shuffle_key
 from latent_probes.data.gallery import Gallery
 from latent_probes.numerics.distances import Array
 from latent_probes.numerics.rates import group_numbers
-from latent_probes.numerics.retrieval import AnswerKey, Retrieved, ranks_of_matches, retrieve
+from latent_probes.numerics.retrieval import AnswerKey, Retrieved, cosine_rows, retrieve
+from latent_probes.scan.contributions import answer_contributions
 from latent_probes.scan.distractions import Index
 from latent_probes.scan.sample import Sample
 
@@ -78,12 +79,21 @@ class Search:
                 others.append((seen[label], row))
         return np.array([*range(count), *(row for _, row in sorted(others)[: max(0, MAX_SAMPLE - count)])])
 
-    def _precisions(self, rows: Array, vectors: Array) -> Array:
-        """The average precision that other photos would have as queries. NaN for one that could not be a query."""
-        precisions, able = np.full(len(rows), np.nan), self.answerable(self.groups, rows)
-        ranks = ranks_of_matches(vectors[able], self.gallery_vectors, self.key_with(self.groups, rows[able]))
-        precisions[able] = [np.mean(np.arange(1, len(of_photo) + 1) / of_photo) for of_photo in ranks]
-        return precisions
+    def _closeness(self, rows: Array, vectors: Array) -> Array:
+        key, closeness = self.key_with(self.groups, rows), np.zeros(len(rows))
+        for photo, cosines in enumerate(cosine_rows(vectors, self.gallery_vectors)):
+            if len(matches := key.right(photo)):
+                closeness[photo] = cosines[matches].mean() - cosines.mean()
+        return closeness
+
+    def _contributions(self, rows: Array) -> Array:
+        """A photo that is no query also stands for those of its class that the sample leaves out."""
+        count, totals = len(self.queries), np.zeros(len(self.records))
+        totals[self.gallery] = answer_contributions(self.query_vectors, self.gallery_vectors, self.key)
+        totals[:count] += self.retrieved.average_precision
+        labels = self.labels[rows[count:]]
+        totals[rows[count:]] *= np.bincount(self.labels[count:])[labels] / np.bincount(labels)[labels]
+        return np.asarray(totals[rows] / count)
 
     def answerable(self, groups: Array, rows: Array) -> Array:
         """Whether each has a right and a wrong answer outside its group."""
@@ -95,8 +105,7 @@ class Search:
         rows, places = self.sample_rows, np.empty(len(self.records), dtype=int)
         places[self.gallery] = np.arange(len(self.gallery))
         vectors = np.vstack([self.query_vectors, self.gallery_vectors[places[rows[len(self.queries) :]]]])
-        others = slice(len(self.queries), None)
-        precisions = np.append(self.retrieved.average_precision, self._precisions(rows[others], vectors[others]))
-        sample = Sample(vectors, self.labels[rows], groups[rows], precisions, len(self.queries))
+        scores = self.retrieved.average_precision, self._closeness(rows, vectors), self._contributions(rows)
+        sample = Sample(vectors, self.labels[rows], groups[rows], *scores)
         has_queries = bool((self.gallery < len(self.queries)).any())
         return sample, Index(self.gallery_vectors, self.labels[self.gallery], groups[self.gallery], has_queries)

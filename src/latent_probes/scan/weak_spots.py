@@ -1,4 +1,4 @@
-"""Weak spots: the kinds of query that have a lower average precision than others of the same class."""
+"""Weak spots: the kinds of photo on which search does worse than on others of the same class."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from latent_probes.numerics.distances import Array
 from latent_probes.numerics.intervals import normal_quantile
-from latent_probes.scan.estimates import ALPHA_WEAK_SPOTS, MIN_COST, Estimate
+from latent_probes.scan.estimates import ALPHA_WEAK_SPOTS, Estimate
 from latent_probes.scan.sample import Sample, Variable, centred, first_of_the_best
 
 #: A subset, and the rest of its classes, must each have queries of this many groups.
@@ -35,10 +35,10 @@ class Subset:
 @dataclass(frozen=True)
 class WeakSpot:
     subset: Subset
-    #: The subset's mAP, and how far that lies below the rest's. Both weigh each class alike.
+    #: The mAP of the subset's queries, and of the rest. Both weigh each class alike.
     precision: float
-    gap: Estimate
-    #: The mAP that the whole search would gain if the subset did as well as the rest.
+    rest: float
+    #: The mAP that the whole search would gain if the subset did as well as the rest, as queries and as answers.
     cost: Estimate
     #: The z of its rank test, and the z that it had to exceed.
     evidence: float
@@ -51,10 +51,10 @@ def significant_weak_spots(sample: Sample, variables: Sequence[Variable]) -> lis
     subsets = [of_variable for of_variable in subsets if of_variable]
     test, found = _RankTest(sample), []
     for of_variable in subsets:
-        threshold = normal_quantile(2 * ALPHA_WEAK_SPOTS / len(subsets) / len(of_variable))
+        threshold = normal_quantile(2 * ALPHA_WEAK_SPOTS / len(subsets) / len(of_variable) / len(test.shortfalls))
         evidence = [(subset, test.z(subset.members)) for subset in of_variable]
         spots = [_measure(subset, sample, z, threshold) for subset, z in evidence if z > threshold]
-        if spots := [spot for spot in spots if spot.cost.value >= MIN_COST and spot.gap.interval[0] > 0]:
+        if spots := [spot for spot in spots if spot.cost.is_costly()]:
             found.append(max(spots, key=lambda spot: spot.evidence))
     return found
 
@@ -88,14 +88,20 @@ def _subsets(variable: Variable, sample: Sample) -> Iterator[Subset]:
         yield Subset(variable, values > cut, "cluster", cut=cut)
 
 
+def _percentiles(values: Array) -> Array:
+    """Mid-ranks from 0 to 1, so that equal values have 0.5 throughout."""
+    ordered = np.sort(values)
+    return np.asarray(
+        (ordered.searchsorted(values, "left") + ordered.searchsorted(values, "right")) / (2 * len(values))
+    )
+
+
 def _percentiles_in_class(values: Array, labels: Array) -> Array:
-    """Mid-ranks from 0 to 1, so that a class with one value has 0.5 throughout. So has a missing value."""
+    """A missing value has 0.5."""
     percentiles = np.full(len(values), 0.5)
     for label in np.unique(labels):
         rows = np.flatnonzero((labels == label) & ~np.isnan(values))
-        ordered = np.sort(values[rows])
-        ranks = ordered.searchsorted(values[rows], "left") + ordered.searchsorted(values[rows], "right")
-        percentiles[rows] = ranks / (2 * len(rows))
+        percentiles[rows] = _percentiles(values[rows])
     return percentiles
 
 
@@ -120,47 +126,44 @@ def _is_testable(subset: Subset, sample: Sample) -> bool:
 
 
 def _measure(subset: Subset, sample: Sample, evidence: float, threshold: float) -> WeakSpot:
-    """The gap is that of a regression with a fixed effect for each class, and its error is cluster-robust."""
-    labels, units = sample.labels[sample.queries], sample.units
-    precisions = sample.precisions[sample.queries]
-    contrast, shortfall = centred(np.column_stack([subset.members[sample.queries], -precisions]), labels).T
+    """The cost comes from a regression of the contributions within strata, and its error is cluster-robust."""
+    strata, cells, units = sample.strata, sample.cells, sample.units
+    contrast, shortfall = centred(np.column_stack([subset.members, -sample.contributions]), strata).T
     information = np.bincount(units, contrast**2)
-    total = information.sum()
-    value = float(contrast @ shortfall / total)
-    gap = Estimate(value, math.inf, 1)
+    total, count = information.sum(), int((contrast > 0).sum())
+    gap = float(contrast @ shortfall / total)
+    cost = Estimate(count * gap, math.inf, 1)
     if information.max() <= total / 2:
-        scores = contrast * (shortfall - value * contrast)
+        scores = contrast * (shortfall - gap * contrast)
         if not sample.has_many_classes:  # a group's errors look too small, since its class's mean was fitted to them
-            cells = _cells(sample)[sample.queries]
-            scores /= np.sqrt(np.maximum(1 - np.bincount(cells)[cells] / np.bincount(labels)[labels], 1e-6))
+            scores /= np.sqrt(np.maximum(1 - np.bincount(cells)[cells] / np.bincount(strata)[strata], 1e-6))
         variance = (np.bincount(units, scores) ** 2 / (1 - information / total)).sum()
-        gap = Estimate(value, math.sqrt(variance) / total, total**2 / (information @ information) - 1)
-    compared = contrast > 0
-    precision = float(np.average(precisions[compared], weights=contrast[compared]))
-    return WeakSpot(subset, precision, gap, gap.times(float(compared.mean())), evidence, threshold)
-
-
-def _cells(sample: Sample) -> Array:
-    """Number the photos by their stratum and group together."""
-    return np.unique(sample.strata * (sample.groups.max() + 1) + sample.groups, return_inverse=True)[1]
+        cost = Estimate(count * gap, count * math.sqrt(variance) / total, total**2 / (information @ information) - 1)
+    weights = [(sign * contrast[sample.queries]).clip(0) for sign in (1, -1)]
+    precision, rest = (float(np.average(sample.precisions, weights=side)) for side in weights)
+    return WeakSpot(subset, precision, rest, cost, evidence, threshold)
 
 
 class _RankTest:
-    """Whether some photos rank low in their classes by average precision: van Elteren's test, extended to groups.
+    """Whether some photos score low for their classes: Hodges and Lehmann's aligned rank test, extended to groups.
 
-    Ranks give hard and easy classes the same spread, and are not skewed as average precisions are. The gallery's
-    photos in the sample take part as queries, since a class often has too few real ones to compare.
+    There are two scores. Closeness falls with any loss of detail, even before a search misses, so it needs fewer
+    photos. Contribution also shows a move towards a similar class.
     """
 
     def __init__(self, sample: Sample) -> None:
-        self._labels, self._cells = sample.strata, _cells(sample)
+        self._labels, self._cells = sample.strata, sample.cells
         first_rows = np.unique(self._cells, return_index=True)[1]
         self._cell_labels, self._cell_groups = self._labels[first_rows], sample.groups[first_rows]
-        self._shortfalls = 0.5 - _percentiles_in_class(sample.precisions.round(6), self._labels)
+        aligned = centred(np.column_stack([sample.closeness, sample.contributions]), self._labels)
+        self.shortfalls = [0.5 - _percentiles(scores) for scores in aligned.T.round(7)]
 
     def z(self, members: Array, covariates: Array | None = None) -> float:
+        return max(self._z(members, shortfalls, covariates) for shortfalls in self.shortfalls)
+
+    def _z(self, members: Array, shortfalls: Array, covariates: Array | None) -> float:
         cells, cell_labels = self._cells, self._cell_labels
-        both = centred(np.column_stack([members, self._shortfalls]), self._labels)
+        both = centred(np.column_stack([members, shortfalls]), self._labels)
         if covariates is not None:
             design = centred(covariates.astype(float), self._labels)
             both -= design @ np.linalg.lstsq(design, both, rcond=1e-8)[0]
