@@ -11,7 +11,8 @@ from latent_probes.numerics.distances import Array
 from latent_probes.numerics.intervals import Interval, student_quantile
 from latent_probes.scan.sample import effective_count
 
-#: These add up to 0.05. Each is divided again among the tests of its kind.
+#: These add up to 0.05. Each is divided again among the tests of its kind. A weak spot or a group that passes its own
+#: test must also have a cost, at `ALPHA_GAINS`.
 ALPHA_GAINS, ALPHA_WEAK_SPOTS, ALPHA_NAMES, ALPHA_GROUPS = 0.025, 0.02, 0.003, 0.002
 #: A smaller cost in mAP is not reported, however sure it is.
 MIN_COST = 0.005
@@ -38,8 +39,8 @@ class Estimate:
         """A one-sided t-test."""
         return self.value > student_quantile(self.degrees_of_freedom, 2 * alpha) * self.standard_error
 
-    def is_costly(self, alpha: float = 0.025) -> bool:
-        """Whether it is worth reporting as a cost in mAP. By default, its 95% interval must lie above 0."""
+    def is_costly(self, alpha: float) -> bool:
+        """Whether it is worth reporting as a cost in mAP."""
         return self.value >= MIN_COST and self.is_positive(alpha)
 
     @property

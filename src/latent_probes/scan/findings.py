@@ -15,7 +15,7 @@ from latent_probes.numerics.distances import Array
 from latent_probes.numerics.retrieval import indices_by_key
 from latent_probes.results.schema import ProbableGroup, ScanFinding, WeakQueries
 from latent_probes.scan.distractions import Distraction, find_distractions
-from latent_probes.scan.estimates import Estimate
+from latent_probes.scan.estimates import ALPHA_GAINS, Estimate
 from latent_probes.scan.hidden_groups import HiddenGroup, hidden_groups
 from latent_probes.scan.sample import Sample, Variable, centred
 from latent_probes.scan.search import Search
@@ -69,7 +69,7 @@ def scan(encoder: str, search: Search, headings: Sequence[str], digests: Digests
     """`headings` are the spare columns of the user's table."""
     columns = {heading: [record.value(heading) for record in search.records] for heading in headings}
     hidden = hidden_groups(search, columns)
-    costly = [group for group in hidden if group.cost.is_costly()]
+    costly = [group for group in hidden if group.cost.is_costly(ALPHA_GAINS)]
     outcome = Outcome([_hidden_group(encoder, search, costly)] if costly else [])
     groups = hidden[0].groups if hidden else search.groups
     queries, query_groups = len(search.queries), len(np.unique(groups[search.queries]))

@@ -11,7 +11,7 @@ import numpy as np
 
 from latent_probes.numerics.distances import Array
 from latent_probes.numerics.intervals import normal_quantile
-from latent_probes.scan.estimates import ALPHA_WEAK_SPOTS, Estimate
+from latent_probes.scan.estimates import ALPHA_GAINS, ALPHA_WEAK_SPOTS, Estimate
 from latent_probes.scan.sample import Sample, Variable, centred, first_of_the_best
 
 #: A subset, and the rest of its classes, must each have queries of this many groups.
@@ -46,17 +46,19 @@ class WeakSpot:
 
 
 def significant_weak_spots(sample: Sample, variables: Sequence[Variable]) -> list[WeakSpot]:
-    """For each variable that has any, its clearest weak spot."""
+    """For each variable that has any, its clearest weak spot.
+
+    A subset may rank low in closeness and cost nothing, so the costs of those that rank low are tested as a family too.
+    """
     subsets = [[one for one in _subsets(variable, sample) if _is_testable(one, sample)] for variable in variables]
     subsets = [of_variable for of_variable in subsets if of_variable]
     test, found = _RankTest(sample), []
     for of_variable in subsets:
         threshold = normal_quantile(2 * ALPHA_WEAK_SPOTS / len(subsets) / len(of_variable) / len(test.shortfalls))
-        evidence = [(subset, test.z(subset.members)) for subset in of_variable]
-        spots = [_measure(subset, sample, z, threshold) for subset, z in evidence if z > threshold]
-        if spots := [spot for spot in spots if spot.cost.is_costly()]:
-            found.append(max(spots, key=lambda spot: spot.evidence))
-    return found
+        evidence, clearest = max(((test.z(one.members), one) for one in of_variable), key=lambda pair: pair[0])
+        if evidence > threshold:
+            found.append(_measure(clearest, sample, evidence, threshold))
+    return [spot for spot in found if spot.cost.is_costly(ALPHA_GAINS / len(found))]
 
 
 def distinct(spots: Sequence[WeakSpot], sample: Sample, causes: Sequence[Variable]) -> list[WeakSpot]:
