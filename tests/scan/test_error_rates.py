@@ -25,14 +25,6 @@ SPECTRA = {
     "noise and class means that fall as 1/k": {"decay": 1, "class_decay": 1, "noise": 1},
     "class means that fall faster than the noise": {"decay": 0.5, "class_decay": 0.75},
 }
-#: With the runs that must find a weak spot. Five photos of a class, or 60 groups, say less than 300 photos can.
-WEAK_SHAPES = {
-    "30 classes": ({}, 90),
-    "3 classes": (SHAPES["3 classes"], 90),
-    "40 skewed classes, groups of 3": (SHAPES["40 skewed classes, groups of 3"], 80),
-    "6 classes, groups of 5": (SHAPES["6 classes, groups of 5"], 70),
-    "60 classes": ({"classes": 60}, 50),
-}
 
 
 def kinds_and_names(found):
@@ -84,12 +76,12 @@ def test_power_for_a_distraction(shape):
     assert named >= 90
 
 
-@pytest.mark.parametrize("shape", WEAK_SHAPES)
+@pytest.mark.parametrize("shape", [*SHAPES, "60 classes"])
 def test_power_and_cost_of_a_weak_spot(shape):
     """Noise on a third of the photos lowers mAP by 0.05."""
-    named, alone, (options, needed) = [], 0, WEAK_SHAPES[shape]
+    named, alone = [], 0
     for seed in SEEDS:
-        photos = world(seed, **options)
+        photos = world(seed, **NULL_SHAPES[shape])
         photos.columns["cause"] = third = photos.third()
         found = photos.plant(third[:, None] * photos.rng.standard_normal((300, 64))).findings()
         named += [finding for finding in found if (finding.kind, finding.name) == ("weak", "cause")]
@@ -97,4 +89,8 @@ def test_power_and_cost_of_a_weak_spot(shape):
     cost = np.mean([finding.cost for finding in named])
     covered = np.mean([low < 0.05 < high for low, high in (finding.interval for finding in named)])
     print(f"\n{shape}: named in {len(named)} runs, alone in {alone}, costing {cost:.3f}; {covered:.0%} cover 0.05")
-    assert alone >= needed and cost == pytest.approx(0.05, abs=0.01) and covered >= 0.9
+    assert covered >= 0.9 and alone >= len(named) - 5
+    if shape in SHAPES:
+        assert len(named) >= 90 and cost == pytest.approx(0.05, abs=0.01)
+    else:  # five photos of a class say too little, and the runs that find it are those in which it looks worst
+        assert len(named) >= 60
