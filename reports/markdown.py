@@ -30,7 +30,7 @@ _MARKUP = re.compile(
     | (?<![A-Za-z])@ | @(?!\d{1,3}(?![\w-]|\.\w))  # a mention or an address, but not "recall@1"
     | (?<![^\W_])_ | _(?![^\W_])              # an underscore at either end of a word
     | :(?=\S) | (?<=www)\.                    # an emoji's name, or an address
-    | ^[-+=] | (?:(?<=^\d)|(?<=^\d\d))[.)](?=[ ])  # the start of a list
+    | ^(?!--\w)[-+=] | (?:(?<=^\d)|(?<=^\d\d))[.)](?=[ ])  # the start of a list
     """,
     re.VERBOSE,
 )

@@ -51,7 +51,9 @@ def test_names_stay_text_in_markdown(awkward, report):
     assert set(awkward.encoders) <= texts and any(text.endswith("? (+<u>|.transfer)") for text in texts)
 
 
-@pytest.mark.parametrize("text", ["_a_ b_c", "1. x", "- x", "a\n# b", "~~a~~", "\\|", "![a](b)", "$x$"])
+@pytest.mark.parametrize(
+    "text", ["_a_ b_c", "1. x", "- x", "--- ", "--flag", "a\n# b", "~~a~~", "\\|", "![a](b)", "$x$"]
+)
 def test_escaped_text_renders_as_itself(text):
     (paragraph,) = [t for t in MarkdownIt().enable("strikethrough").parse(markdown.escape(text)) if t.children]
     assert [(c.type, c.content) for c in paragraph.children] == [("text", " ".join(text.split()))]
