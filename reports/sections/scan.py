@@ -57,7 +57,7 @@ def section(results: Results) -> Section | None:
     ]
     if findings and not _has_pictures(findings[0]):
         blocks.append(Text("To see the photos that are listed below, add --probe-show-photos.", shown_in=_DOCUMENTS))
-    blocks += cards
+    blocks += _without_repeats(cards)
     # A probable group makes the recall that the report opens on too high, so it comes straight after that.
     groups = [_sentence(results, finding) for finding in leading if finding.group]
     costliest = [_sentence(results, finding) for finding in leading[:1] if not finding.group]
@@ -215,6 +215,17 @@ def _card(results: Results, finding: ScanFinding, label: str, shown_in: Output) 
     cost = _cost(finding)
     note = f"({results.label(finding.encoder)}; {'adds' if finding.group else 'costs'} {cost.text} of mAP)"
     return Card(blocks, title=label, note=note, shown_in=shown_in)
+
+
+def _without_repeats(cards: list[Card]) -> list[Card]:
+    """Text gives an explanation or a command once. On the page, each card keeps its own."""
+    said: list[Block] = []
+    shortened = []
+    for card in cards:
+        blocks = [replace(block, shown_in=Output.PAGE) if block in said else block for block in card.blocks]
+        said += card.blocks if Output.MARKDOWN in card.shown_in else []
+        shortened.append(replace(card, blocks=blocks))
+    return shortened
 
 
 def _scope(scans: list[ScanSummary]) -> str:
