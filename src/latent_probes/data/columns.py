@@ -73,9 +73,10 @@ class ColumnRoles:
                 f"{table.name} has no column of images or paths. Its headings are {listed(table.header, 20)}. "
                 "Name the column with --probe-column path=HEADING, or by its number if there is no header row."
             )
+        by_folders = options.classes and not table.verbatim
         return cls(
             path=path,
-            label=None if options.classes else named.get("label") or _label_heading(table, unassigned),
+            label=None if by_folders else named.get("label") or _label_heading(table, unassigned),
             group=named.get("group") or find_heading(unassigned, GROUP_HEADINGS),
             split=named.get("split") or find_heading(unassigned, ["split"]),
             is_query=None if "split" in named else find_heading(unassigned, ["isquery"]),

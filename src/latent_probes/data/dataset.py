@@ -59,12 +59,6 @@ class MetadataColumns:
     def cell(self, heading: str, row: int, photo: AnyPhoto) -> str:
         return self._bins[heading](photo) if heading in self._bins else self.cells(heading)[row]
 
-    def add_blank_row(self) -> int:
-        """Add a row for the photos that no table lists, and return its number."""
-        self.add_table(1, {})
-        self._loaded.clear()
-        return sum(rows for rows, _ in self._tables) - 1
-
     def add_table(self, rows: int, readers: Mapping[str, ColumnReader]) -> None:
         self._tables.append((rows, {heading_key(heading): reader for heading, reader in readers.items()}))
 

@@ -1,12 +1,12 @@
-"""From a folder to a `PhotoDataset`: by its label tables, else its Parquet shards, else the names of its folders."""
+"""A folder as tables: its label tables, else its Parquet shards, else one made of the names of its folders."""
 
 from __future__ import annotations
 
-import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TypeAlias
 
@@ -19,13 +19,13 @@ from latent_probes.data.checks import (
     shard_notes,
 )
 from latent_probes.data.columns import ColumnRoles, read_photo_table
-from latent_probes.data.dataset import DatasetOptions, PhotoDataset, PhotoRecord
+from latent_probes.data.dataset import DatasetOptions, PhotoDataset
 from latent_probes.data.files import PARQUET, VIDEOS, Listing, require_images, subfolders, walk
-from latent_probes.data.splits import split_depth, split_folders, split_of_table
-from latent_probes.data.table_reader import class_of_path, columns_among, dataset_from_tables
+from latent_probes.data.splits import split_folders, split_of_table
+from latent_probes.data.table_reader import class_of_path, columns_among, dataset_from_tables, names_of
 from latent_probes.data.tables import Table, unify_spelling
 from latent_probes.errors import DataError, listed
-from latent_probes.stimuli.images import Photo, has_image_suffix
+from latent_probes.stimuli.images import has_image_suffix
 
 #: The tables that are read without being named. Of several in one folder, the first in this list is read.
 _LABEL_TABLES = [f"{stem}.{suffix}" for stem in ("metadata", "labels") for suffix in ("csv", "tsv", "jsonl", "parquet")]
@@ -54,34 +54,29 @@ class _Folder:
 
 def dataset_from_folder(root: Path, sliced_by: Sequence[str], options: DatasetOptions) -> PhotoDataset:
     folder = _list_root(root, by_leaf=options.classes == "leaf")
-    columns = columns_among(sliced_by, [])
-    needs_table = bool(columns or options.column or options.image_root)
-    tables = _label_tables(folder, options, needs_table) if needs_table or sliced_by or not options.classes else []
-    unused_tables: list[Table] = []
-    needs_table = needs_table or bool(columns_among(sliced_by, tables))
-    if options.classes and not needs_table:
-        tables = []
-    elif not (needs_table or any(_has_annotations(table, options) for table in tables)):
-        tables, unused_tables = [], tables
-    notes = [_unused_table_note(table) for table in unused_tables[:1]]
+    label_tables, spare_tables = _label_tables(folder, sliced_by, options)
+    notes = [_unused_table_note(table) for table in spare_tables[:1]]
+    tables = label_tables or _shards(folder, options)
+    if not tables:
+        _require_no_columns(folder, sliced_by, options)
+        table = _table_of_folder_names(folder, options, notes)
+        tables = [_with_spare_columns(table, spare_tables, options, notes)]
+    try:
+        dataset = dataset_from_tables(tables, sliced_by, options, root)
+    except DataError as error:
+        if not label_tables:
+            raise
+        raise DataError(f"{error} To go by the folders' names instead, give --probe-classes top.") from error
 
-    if tables:
-        dataset = _from_label_tables(folder, tables, sliced_by, options)
-    elif tables := _shards(folder, options):
-        dataset = _from_shards(folder, tables, sliced_by, options)
-    elif needs_table:
-        others = possible_tables(folder.listing.passed_over, folder.images)
-        need = f"column {columns[0]}" if columns else "columns or paths for --probe-column and --probe-image-root"
-        remedy = f"Give the table itself, such as {listed(others, 3)}." if others else "Give a CSV that lists them."
-        raise DataError(f"{root} is a folder, so it has no {need}. {remedy}")
-    else:
-        dataset = _with_spare_columns(_from_folder_names(folder, options), folder, unused_tables, options)
-
-    used = {table.path for table in tables}
-    used |= {record.photo.path for record in dataset.records if isinstance(record.photo, Photo)}
-    passed_over = [file for file in folder.listing.passed_over + folder.listing.files if file not in used]
-    already_noted = {table.path for table in unused_tables}
-    notes += dataset.notes
+    used = {root / record.key for record in dataset.records}
+    unlisted = sum(file not in used for file in folder.images)
+    if unlisted and not tables[0].verbatim:
+        names = names_of(tables)
+        notes.append(f"{unlisted:,} image(s) in the folder have no row or no label in {names}, and are left out.")
+    read = used | {table.path for table in tables}
+    passed_over = [file for file in folder.listing.passed_over + folder.listing.files if file not in read]
+    already_noted = {table.path for table in spare_tables}
+    notes += dataset.notes + shard_notes([table.path for table in tables if table.path])
     notes += passed_over_notes([file for file in passed_over if not has_image_suffix(file.name)])
     notes += other_table_notes([one for one in possible_tables(passed_over, folder.images) if one not in already_noted])
     notes += mask_folder_notes(root, [file for file in folder.images if file in used])
@@ -101,8 +96,37 @@ def _read_table(folder: _Folder, file: Path, options: DatasetOptions) -> Table:
     return replace(read_photo_table(file, options), split=split_of_table(folder.root, file))
 
 
-def _label_tables(folder: _Folder, options: DatasetOptions, needs_table: bool) -> list[Table]:
-    """Read the tables called metadata or labels, at most one from each subfolder."""
+def _asks_for_columns(sliced_by: Sequence[str], options: DatasetOptions, tables: Sequence[Table] = ()) -> bool:
+    return bool(columns_among(sliced_by, tables) or options.column or options.image_root)
+
+
+def _require_no_columns(folder: _Folder, sliced_by: Sequence[str], options: DatasetOptions) -> None:
+    """Refuse the options that only a table can satisfy."""
+    if _asks_for_columns(sliced_by, options):
+        columns, others = columns_among(sliced_by, []), possible_tables(folder.listing.passed_over, folder.images)
+        need = f"column {columns[0]}" if columns else "columns or paths for --probe-column and --probe-image-root"
+        remedy = f"Give the table itself, such as {listed(others, 3)}." if others else "Give a CSV that lists them."
+        raise DataError(f"{folder.root} is a folder, so it has no {need}. {remedy}")
+
+
+def _label_tables(
+    folder: _Folder, sliced_by: Sequence[str], options: DatasetOptions
+) -> tuple[list[Table], list[Table]]:
+    """The tables called metadata or labels: those that decide what is read, or else those that only add columns."""
+    is_needed = _asks_for_columns(sliced_by, options)
+    if options.classes and not (is_needed or sliced_by):
+        return [], []
+    tables = _read_label_tables(folder, options, is_needed)
+    if _asks_for_columns(sliced_by, options, tables):
+        return tables, []
+    if options.classes:
+        return [], []
+    roles = [ColumnRoles.of(table, options) for table in tables]
+    return (tables, []) if any(one.label or one.group or one.has_splits for one in roles) else ([], tables)
+
+
+def _read_label_tables(folder: _Folder, options: DatasetOptions, is_needed: bool) -> list[Table]:
+    """At most one is read from each subfolder."""
     files = [file for file in folder.listing.passed_over if file.name.lower() in _LABEL_TABLES]
     tables: dict[Path, Table] = {}
     for file in sorted(files, key=lambda file: (file.parent, _LABEL_TABLES.index(file.name.lower()))):
@@ -112,32 +136,29 @@ def _label_tables(folder: _Folder, options: DatasetOptions, needs_table: bool) -
             table = _read_table(folder, file, options)
             ColumnRoles.of(table, options)  # raises if it lists no photos
         except DataError:
-            if needs_table or (file.stem.lower() == "metadata" and file.suffix != ".csv"):
+            if is_needed or (file.stem.lower() == "metadata" and file.suffix != ".csv"):
                 raise
             continue  # it may be a list of classes; `other_table_notes` names it
         tables[file.parent] = table
     return list(tables.values())
 
 
-def _has_annotations(table: Table, options: DatasetOptions) -> bool:
-    roles = ColumnRoles.of(table, options)
-    return bool(roles.label or roles.group or roles.has_splits)
-
-
-def _with_spare_columns(
-    dataset: PhotoDataset, folder: _Folder, tables: list[Table], options: DatasetOptions
-) -> PhotoDataset:
-    """Add the columns of tables that give no labels. The folders still decide which photos there are."""
-    if not tables:
-        return dataset
+def _with_spare_columns(table: Table, others: list[Table], options: DatasetOptions, notes: list[str]) -> Table:
+    """Join the columns of tables that give no labels to a folder's table, by path."""
+    if not others:
+        return table
     try:
-        described = dataset_from_tables(tables, (), options, folder.root)
+        described = dataset_from_tables(others, (), options, table.path)
     except DataError:  # nothing that is gated depends on these tables
-        return replace(dataset, notes=[*dataset.notes, "The scan cannot match that table's rows to the photos."])
-    metadata, rows = described.records[0].metadata, {record.photo: record.metadata_row for record in described.records}
-    blank = metadata.add_blank_row()
-    records = [replace(one, metadata=metadata, metadata_row=rows.get(one.photo, blank)) for one in dataset.records]
-    return replace(dataset, records=records, spare_headings=described.spare_headings)
+        notes.append("The scan cannot match that table's rows to the photos.")
+        return table
+    records, spare = {record.key: record for record in described.records}, described.spare_headings
+
+    def read(heading: str) -> list[str]:
+        return [records[key].value(heading) if key in records else "" for key in table.cells("path")]
+
+    readers = {heading: partial(read, heading) for heading in spare} | dict(table.readers)
+    return replace(table, header=list(readers), readers=readers, scalar_columns=spare)
 
 
 def _unused_table_note(table: Table) -> str:
@@ -145,38 +166,6 @@ def _unused_table_note(table: Table) -> str:
         f"{Path(table.name).name} gives no labels, as none of its headings is a label's: {listed(table.header, 20)}. "
         "Name the label's column with --probe-column label=HEADING."
     )
-
-
-def _from_label_tables(
-    folder: _Folder, tables: list[Table], sliced_by: Sequence[str], options: DatasetOptions
-) -> PhotoDataset:
-    """Read the tables, and take from the photos' folders any splits and class names that the tables lack."""
-    try:
-        dataset = dataset_from_tables(tables, sliced_by, options, folder.root)
-    except DataError as error:
-        raise DataError(f"{error} To go by the folders' names instead, give --probe-classes top.") from error
-    records, notes, labels_from = dataset.records, list(dataset.notes), dataset.labels_from
-    names = listed(dict.fromkeys(table.path.name for table in tables if table.path))
-    keys = {record.key for record in records}
-    if unlisted := sum(Path(os.path.relpath(file, folder.root)).as_posix() not in keys for file in folder.images):
-        notes.append(f"{unlisted:,} image(s) in the folder have no row or no label in {names}, and are left out.")
-    depth = split_depth(folder.root, keys)
-    if depth and not any(record.split for record in records):
-        records = [replace(record, split=record.key.split("/")[depth - 1]) for record in records]
-    if any(ColumnRoles.of(table, options).label for table in tables):
-        labels_from += f" of {names}"
-        if folder_names := _folders_by_class_number(records, depth):
-            records = [replace(record, label=folder_names[record.label]) for record in records]
-            labels_from = f"the names of the top folders, which agree with the numbers in {names}"
-    return replace(dataset, records=records, notes=notes, labels_from=labels_from)
-
-
-def _folders_by_class_number(records: list[PhotoRecord], depth: int) -> dict[str, str]:
-    """Map each label to its class folder, if the labels are numbers and match the folders one to one."""
-    pairs = {(record.label, class_of_path(record.key.split("/")[depth:], "top")) for record in records}
-    folders = dict(pairs)
-    one_to_one = len(pairs) == len(folders) == len(set(folders.values()))
-    return folders if one_to_one and all(label.isdigit() and folder for label, folder in pairs) else {}
 
 
 def _shards(folder: _Folder, options: DatasetOptions) -> list[Table]:
@@ -188,25 +177,10 @@ def _shards(folder: _Folder, options: DatasetOptions) -> list[Table]:
     return [table for table in tables if table.image_columns]
 
 
-def _from_shards(
-    folder: _Folder, tables: list[Table], sliced_by: Sequence[str], options: DatasetOptions
-) -> PhotoDataset:
-    dataset = dataset_from_tables(tables, sliced_by, options, folder.root)
-    notes = shard_notes([table.path for table in tables if table.path])
-    if folder.images:
-        notes.append(f"{len(folder.images):,} image(s) outside the Parquet files are left out.")
-    labels_from = f"{dataset.labels_from}, in {len(tables):,} Parquet file(s)"
-    return replace(dataset, notes=notes + dataset.notes, labels_from=labels_from)
-
-
-def _from_folder_names(folder: _Folder, options: DatasetOptions) -> PhotoDataset:
-    """Take the folders' names as the labels and the splits.
-
-    The records are made here and not through a `Table`, whose rules for cells do not hold for folders: a folder called
-    NA is a class, and `Cat` beside `cat` is a second class.
-    """
+def _table_of_folder_names(folder: _Folder, options: DatasetOptions, notes: list[str]) -> Table:
+    """A row for each photo, with its folders' names as the label and the split. It adds to `notes`."""
     unlabelled = _unlabelled_splits(folder) if options.rules.version > 1 else []
-    notes = [f"The photos in {split.name} are in no class folders, and are left out." for split in unlabelled]
+    notes += [f"The photos in {split.name} are in no class folders, and are left out." for split in unlabelled]
     if unlabelled:
         folder = _Folder.of(folder.root, folder.tops, [split for split in folder.splits if split not in unlabelled])
     if not options.classes:
@@ -238,26 +212,26 @@ def _from_folder_names(folder: _Folder, options: DatasetOptions) -> PhotoDataset
             empty = [path for path in top_classes if path.parts not in files_by_folder]
             notes += _check_empty_classes(empty, class_depth, folder.listing, nesting_notes)
         notes += nesting_notes
-    records = _records(folder, files_by_folder, parent_depth, labelled=bool(top_classes))
-    labels_from = f"the names of the {options.classes or 'top'} folders"
-    return PhotoDataset(str(folder.root), records, notes, labels_from=labels_from)
+    return _as_table(folder, files_by_folder, parent_depth, labelled=bool(top_classes))
 
 
-def _records(folder: _Folder, files_by_folder: _FilesByFolder, parent_depth: int, labelled: bool) -> list[PhotoRecord]:
+def _as_table(folder: _Folder, files_by_folder: _FilesByFolder, parent_depth: int, labelled: bool) -> Table:
     class_folders = sorted(files_by_folder)
     labels = [parts[-1] if labelled else "" for parts in class_folders]
     if folder.splits:  # train/Dog and test/dog are one class
         labels = unify_spelling(labels)
-    records = []
+    rows: list[str] = []
+    columns: dict[str, list[str]] = {"path": [], "label": [], "split": []}
     counts: Counter[tuple[str, str]] = Counter()
     for parts, label in zip(class_folders, labels, strict=True):
         split = parts[parent_depth - 1] if folder.splits else ""
         for file in files_by_folder[parts]:
-            key = "/".join(file.parts[len(folder.root.parts) :])
             counts[split, label] += 1
-            row = " ".join(filter(None, [split, label, f"photo {counts[split, label]}"]))
-            records.append(PhotoRecord(Photo(file), key, row, label, group=key, split=split))
-    return records
+            rows.append(" ".join(filter(None, [split, label, f"photo {counts[split, label]}"])))
+            columns["path"].append("/".join(file.parts[len(folder.root.parts) :]))
+            columns["label"].append(label)
+            columns["split"].append(split)
+    return replace(Table.of_columns(folder.root, rows, columns), verbatim=True)
 
 
 def _check_empty_classes(empty: list[Path], class_depth: int, listing: Listing, hints: list[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""From one table, or several that are shards or splits, to a `PhotoDataset`."""
+"""From tables to a `PhotoDataset`. Every source of photos, a folder too, becomes tables and comes through here."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from latent_probes.data.dataset import DatasetOptions, MetadataColumns, PhotoDat
 from latent_probes.data.digests import AnyPhoto
 from latent_probes.data.files import FileFinder
 from latent_probes.data.in_memory import as_picture, path_in
-from latent_probes.data.splits import QUERY_AND_GALLERY, complement, split_kind, splits_of_rows
+from latent_probes.data.splits import QUERY_AND_GALLERY, complement, split_depth, split_kind, splits_of_rows
 from latent_probes.data.tables import MISSING, Table, canonical, heading_key, unify_spelling
 from latent_probes.errors import DataError, listed
 from latent_probes.stimuli.images import Photo
@@ -25,15 +25,7 @@ def dataset_from_tables(
     tables: Sequence[Table], sliced_by: Sequence[str], options: DatasetOptions, root: Path | None = None
 ) -> PhotoDataset:
     """`root` is the folder that the tables were found in. If they have no labels, its subfolders are the classes."""
-    roles = [ColumnRoles.of(table, options) for table in tables]
-    builder = _DatasetBuilder(str(root or tables[0].name), roles, columns_among(sliced_by, tables), options, root)
-    one_for_each_split = len({table.split for table in tables}) == len(tables)
-    for index, table in enumerate(tables):
-        row_prefix = ""
-        if len(tables) > 1:
-            row_prefix = f"{table.split} " if one_for_each_split else f"file {index + 1} "
-        builder.add(table, roles[index], row_prefix)
-    return builder.build()
+    return _DatasetBuilder(tables, columns_among(sliced_by, tables), options, root).build()
 
 
 def columns_among(sliced_by: Sequence[str], tables: Sequence[Table]) -> list[str]:
@@ -43,6 +35,13 @@ def columns_among(sliced_by: Sequence[str], tables: Sequence[Table]) -> list[str
         for name in sliced_by
         if not attribute_named(name) or any(table.find([heading_key(name)]) for table in tables)
     ]
+
+
+def names_of(tables: Sequence[Table]) -> str:
+    """Name a folder's tables in a note. Files that hold photos are only counted, since notes go in reports."""
+    if tables[0].image_columns:
+        return f"{len(tables):,} Parquet file(s)"
+    return listed(dict.fromkeys(Path(table.name).name for table in tables))
 
 
 def class_of_path(parts: Sequence[str], classes: str | None) -> str:
@@ -56,9 +55,11 @@ class _DatasetBuilder:
     """Joins the tables' columns end to end, and then makes a record of each row."""
 
     def __init__(
-        self, name: str, roles: list[ColumnRoles], sliced_by: Sequence[str], options: DatasetOptions, root: Path | None
+        self, tables: Sequence[Table], sliced_by: Sequence[str], options: DatasetOptions, root: Path | None
     ) -> None:
-        self._name, self._sliced_by, self._options, self._root = name, sliced_by, options, root
+        self._tables, self._sliced_by, self._options, self._root = tables, sliced_by, options, root
+        self._name, self._verbatim = str(root or tables[0].name), tables[0].verbatim
+        roles = [ColumnRoles.of(table, options) for table in tables]
         self._label_heading = next((one.label for one in roles if one.label), None)
         self._group_heading = next((one.group for one in roles if one.group), None)
         self._has_both_flags = any(one.is_query and one.is_gallery for one in roles)
@@ -78,7 +79,12 @@ class _DatasetBuilder:
         self._found_in_subfolders = 0
         self._table_notes: list[str] = []
 
-    def add(self, table: Table, roles: ColumnRoles, row_prefix: str) -> None:
+        one_for_each_split = len({table.split for table in tables}) == len(tables)
+        for index, table in enumerate(tables):
+            row_prefix = f"{table.split} " if one_for_each_split else f"file {index + 1} "
+            self._add(table, roles[index], row_prefix if len(tables) > 1 else "")
+
+    def _add(self, table: Table, roles: ColumnRoles, row_prefix: str) -> None:
         missing = ["NA"] * len(table.rows)
         self._add_metadata(table, roles)
         if roles.label:
@@ -116,6 +122,10 @@ class _DatasetBuilder:
             self._table_notes += unused_split_notes(table, unused)
 
     def _add_photos(self, table: Table, heading: str) -> None:
+        if self._root and table.verbatim:
+            self._keys += table.column(heading)
+            self._photos += [Photo(self._root / key) for key in self._keys]
+            return
         image_root = self._options.image_root or (table.path.parent if table.path else Path())
         finder = FileFinder(table, image_root, "Say where its paths start with --probe-image-root DIR.")
         for index, cell in enumerate(table.cells(heading)):
@@ -131,29 +141,53 @@ class _DatasetBuilder:
         self._found_in_subfolders += finder.found_in_subfolders
 
     def build(self) -> PhotoDataset:
-        if self._label_heading:
-            labels, labels_from = self._labels, f"from the column {self._label_heading!r}"
-            if self._class_numbers:
-                labels_from += ", with the data set's own class names"
-        else:
-            labels, labels_from = self._folder_labels(), f"the names of the {self._options.classes or 'top'} folders"
-        kept = [index for index, label in enumerate(labels) if label not in MISSING]
-        if not kept:
+        labels = self._labels if self._label_heading else self._folder_labels()
+        kept = [index for index, label in enumerate(labels) if self._verbatim or label not in MISSING]
+        if labels and not kept:
             raise DataError(
                 f"In {self._name}, every {self._label_heading or 'label'} is missing (NA or -1). "
                 "Give a split that has labels."
             )
         self._require_queries_and_gallery()
+        records = self._records(kept, self._unified([labels[index] for index in kept]))
+
+        depth = 0
+        if self._root and not self._verbatim:
+            depth = split_depth(self._root, [record.key for record in records])
+        if depth and not any(record.split for record in records):
+            records = [replace(record, split=record.key.split("/")[depth - 1]) for record in records]
+        records, labels_from = self._with_class_names(records, depth)
         return PhotoDataset(
             self._name,
-            self._records(kept, unify_spelling([labels[index] for index in kept])),
-            self._notes(labels, kept),
+            records,
+            self._notes(kept),
             labels_from=labels_from,
             groups_from=f"from the column {self._group_heading!r}" if self._group_heading else "",
             class_numbers=self._class_numbers,
             spare_headings=tuple(self._spare_headings.values()),
             sliced_by=tuple(self._sliced_by),
         )
+
+    def _unified(self, cells: list[str]) -> list[str]:
+        return cells if self._verbatim else unify_spelling(cells)
+
+    def _with_class_names(self, records: list[PhotoRecord], depth: int) -> tuple[list[PhotoRecord], str]:
+        """Name the classes after their folders, if the labels are numbers that match those one to one.
+
+        It also returns where the labels are from. `depth` is that of the split folders.
+        """
+        if self._verbatim or not self._label_heading:
+            return records, f"the names of the {self._options.classes or 'top'} folders"
+        source = f"the column {self._label_heading!r}"
+        if self._root:
+            source += f" of {names_of(self._tables)}"
+            pairs = {(record.label, class_of_path(record.key.split("/")[depth:], "top")) for record in records}
+            folders = dict(pairs)
+            one_to_one = len(pairs) == len(folders) == len(set(folders.values()))
+            if one_to_one and all(label.isdigit() and folder for label, folder in pairs):
+                records = [replace(record, label=folders[record.label]) for record in records]
+                return records, f"the names of the top folders, which agree with the numbers in {source}"
+        return records, f"from {source}" + (", with the data set's own class names" if self._class_numbers else "")
 
     def _folder_labels(self) -> list[str]:
         """Each row's class folder, or NA if it has none. All are empty if folders give no labels."""
@@ -180,7 +214,7 @@ class _DatasetBuilder:
 
     def _records(self, kept: list[int], labels: list[str]) -> list[PhotoRecord]:
         """One record for each photo in each of its splits. Rows that repeat a photo must agree."""
-        splits = unify_spelling(self._splits)
+        splits = self._unified(self._splits)
         has_separate_queries = "query" in splits or "gallery" in splits
         first_by_key: dict[str, PhotoRecord] = {}
         records: dict[tuple[str, str], PhotoRecord] = {}
@@ -212,10 +246,9 @@ class _DatasetBuilder:
                 f"{self._name}, {repeat.row} lists {repeat.key} again with another {columns}. Keep one row."
             )
 
-    def _notes(self, labels: list[str], kept: list[int]) -> list[str]:
+    def _notes(self, kept: list[int]) -> list[str]:
         notes = list(dict.fromkeys(self._table_notes))
-        unlabelled = [row for row, label in zip(self._rows, labels, strict=True) if label in MISSING]
-        if unlabelled:
+        if unlabelled := [self._rows[index] for index in sorted(set(range(len(self._rows))) - set(kept))]:
             notes.append(
                 f"{len(unlabelled):,} photo(s) whose label is missing (NA) are left out: {listed(unlabelled)}."
             )
@@ -231,7 +264,7 @@ class _DatasetBuilder:
             notes += value_notes(f"value of {column}", (cells[index] for index in kept))
         if self._found_in_subfolders:
             notes.append(f"The files of {self._found_in_subfolders:,} id(s) were found in subfolders.")
-        if self._unused_headings:
+        if self._unused_headings and not self._verbatim:
             notes.append(
                 f"Columns with no role: {listed(dict.fromkeys(self._unused_headings), 20)}. "
                 "--probe-column ROLE=HEADING makes one the label, the group or the split, and --probe-by COLUMN gives "

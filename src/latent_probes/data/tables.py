@@ -106,6 +106,9 @@ class Table:
     split: str = ""
     #: False for a file with no header row, whose columns are then headed 1, 2 and so on.
     has_header: bool = True
+    #: True for the table of a folder, whose cells are names on disk. A folder called NA is a class, and `Cat` beside
+    #: `cat` is a second one, so these cells are neither read as missing nor respelt.
+    verbatim: bool = False
 
     @classmethod
     def of_columns(cls, path: Path | None, rows: Sequence[str], columns: Mapping[str, list[Any]]) -> Table:
@@ -141,6 +144,8 @@ class Table:
 
     def column(self, heading: str, *, allow_blanks: bool = False, null: str = "") -> list[str]:
         """A column as text. `null` replaces None and NaN, but not empty text."""
+        if self.verbatim:
+            return list(self.cells(heading))
         cells = [
             as_text(cell) if isinstance(cell, str | bytes) else as_text(cell) or null for cell in self.cells(heading)
         ]
