@@ -30,7 +30,7 @@ from support.layouts import (
 from support.needs import lacking
 
 
-def test_nested_folders_are_remarked_on_and_read_by_leaf_or_from_their_list_file(tmp_path):
+def test_nested_folders_are_read_by_top_by_leaf_or_from_their_list_file(tmp_path):
     def place(n):
         return f"{split(n)}/{['Pets/Indoor', 'Pets', 'Wild'][n % 3]}/{LABELS[n]}/secret{n}.png"
 
@@ -40,9 +40,14 @@ def test_nested_folders_are_remarked_on_and_read_by_leaf_or_from_their_list_file
         write(tmp_path / "notes.txt", ["Taken in May."]),
         write(tmp_path / "train/Wild/owl/secret5.txt", ["secret5 secret8"]),
     )
-    top, leaf = read(tmp_path), read(tmp_path, classes="leaf")
+    with pytest.raises(
+        ProbeError, match=r"\(Pets, Wild\) hold further.*--probe-classes leaf.*--probe-classes top"
+    ) as top:
+        read(tmp_path)
+    assert "secret" not in str(top.value)
+    top, leaf = read(tmp_path, classes="top"), read(tmp_path, classes="leaf")
     assert "12 photos in 2 classes ('Pets', 'Wild') and no groups: 3 queries and a gallery of 9" in notes_of(top)
-    assert "--probe-classes leaf" in notes_of(top) and "are not used: all.txt." in notes_of(top)
+    assert "are not used: all.txt." in notes_of(top)
     assert "secret" not in notes_of(top) and "owl" not in notes_of(top)
     assert by_number(leaf.records) == LABELS and query_and_gallery_numbers(leaf) == SPLIT
     with pytest.raises(ProbeError, match=r"no header row.*--probe-column path=1"):
@@ -83,6 +88,16 @@ def test_metadata_that_agrees_with_the_folders_leaves_their_keys_and_names(tmp_p
     assert ("3 groups" in notes_of(after)) == (heading == "patient") and ("gives no labels" in notes_of(after)) == (
         heading == "text"
     )
+
+
+def test_a_folders_name_is_taken_as_it_is(tmp_path):
+    labels = ["NA", "Cat", "cat"]
+    dataset = read(save(tmp_path, lambda n: f"{labels[n % 3]}/{n}.png"))
+    assert by_number(dataset.records) == {n: labels[n % 3] for n in LABELS}
+    assert [(record.key, record.row, record.group) for record in dataset.records[:2]] == [
+        ("Cat/1.png", "Cat photo 1", "Cat/1.png"),
+        ("Cat/10.png", "Cat photo 2", "Cat/10.png"),
+    ]
 
 
 def test_a_label_table_above_the_folder_is_named(tmp_path):

@@ -5,6 +5,7 @@ import pytest
 
 from latent_probes import ProbeError, evaluate
 from latent_probes.cli import main
+from latent_probes.data.pairs import pair_gallery, pair_grids
 from latent_probes.data.reading import read_dataset
 from support import numbered, photos
 from support.layouts import (
@@ -18,7 +19,9 @@ from support.project import toy
 SEARCH = {"probes": ["photos.retrieval"], "cache": False}
 
 
-@pytest.mark.parametrize("word", [-1, "-1.0", None, "None", "unknown", "Unknown", float("nan"), "NA"])
+@pytest.mark.parametrize(
+    "word", [-1, "-1.0", None, "None", "unknown", "Unknown", float("nan"), "NA", "?", "Missing", "-", "unlabeled"]
+)
 def test_photos_without_a_label_are_left_out(word):
     labels = np.arange(40) % 4
     rows = [(numbered.photo(i), word if i % 5 == 0 else f"c{label}") for i, label in enumerate(labels)]
@@ -35,12 +38,31 @@ def test_photos_without_a_label_are_left_out(word):
         ([-1, 0, 1], [], {"0", "1"}),
         ([-1, 0, 1], [-1], {"-1", "0", "1"}),
         (["rock", "paper", "None", "unknown"], ["none"], {"rock", "paper", "None"}),
+        (["whole", "missing", "?"], ["missing"], {"whole", "missing"}),
     ],
 )
 def test_such_a_label_may_be_a_class(labels, kept, classes):
     rows = [(numbered.photo(i), labels[i % len(labels)]) for i in range(12)]
     results = evaluate(looking_up(clusters(np.arange(12), 1)), photos=rows, keep_label=kept or None, **SEARCH)
     assert results.results[0].by_class.keys() == classes
+
+
+@pytest.mark.parametrize("word", [-1, "None", "unknown", "?"])
+def test_photos_without_a_group_are_not_one_group(word):
+    labels, groups = np.arange(40) % 4, np.where(np.arange(40) < 24, np.arange(40) + 100, np.arange(40) % 8)
+    vectors = clusters(labels, 2)
+    rows = [(numbered.photo(i), labels[i], word if i < 24 else groups[i]) for i in range(40)]
+    (result,) = evaluate(looking_up(vectors), photos=rows, **SEARCH).results
+    hits, precisions = numbered.truth(vectors, labels, groups)
+    assert [result.score, result.metrics["mean_average_precision"]] == pytest.approx([hits.mean(), precisions.mean()])
+    assert precisions.mean() != pytest.approx(numbered.truth(vectors, labels, np.minimum(groups, 100))[1].mean())
+
+
+def test_pairs_without_a_group_are_not_one_subject(tmp_path):
+    save(tmp_path, "{}.png".format)
+    file = write(tmp_path / "t.csv", ["before,after,group", *(f"{n}.png,{n + 6}.png,unknown" for n in range(6))])
+    assert len(pair_grids(file, count=9, seed=0)) == 3
+    assert len({photo.group for photo in pair_gallery(file, seed=0).photos}) == 6
 
 
 def test_where_one_class_remains_the_error_says_how_to_keep_the_other():

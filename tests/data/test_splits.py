@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 
 from latent_probes import ProbeError
+from latent_probes.common.photo_rules import PhotoRules
 from latent_probes.data.reading import read_dataset
 from support import photos
 from support.layouts import (
@@ -87,13 +88,72 @@ def test_is_query_and_is_gallery_are_applied(flags, expected):
     assert query_and_gallery_numbers(read(pd.DataFrame(rows))) == expected
 
 
-@pytest.mark.parametrize(("heading", "cell"), [("subset", split), ("is_train", lambda n: int(n > 2))])
-def test_a_split_under_another_heading_is_named_and_can_be_used(tmp_path, heading, cell):
-    rows = [f"path,label,flag,{heading}", *(f"{n}.png,{LABELS[n]},{n % 2},{cell(n)}" for n in LABELS)]
-    file = write(save(tmp_path, "{}.png".format) / "t.csv", rows)
-    assert f"{heading!r} looks like a split" in notes_of(read(file))
-    dataset = read(file, column={"split": heading})
-    assert query_and_gallery_numbers(dataset) == SPLIT and "looks like" not in notes_of(dataset)
+def table_with(folder, **columns):
+    rows = [{"path": f"{n}.png", "label": LABELS[n]} | {key: cell(n) for key, cell in columns.items()} for n in LABELS]
+    pd.DataFrame(rows).to_csv(file := save(folder, "{}.png".format) / "t.csv", index=False)
+    return file
+
+
+POOLED = (set(LABELS), set(LABELS))
+
+
+@pytest.mark.parametrize("form", ["csv", "parquet", "memory", "folder"])
+def test_the_one_column_that_names_splits_is_the_split(tmp_path, form):
+    save(tmp_path, lambda n: f"{LABELS[n]}/{n}.png")
+    frame = pd.DataFrame({"path": str(tmp_path / f"{LABELS[n]}/{n}.png"), "subset": split(n)} for n in LABELS)
+    source = frame.assign(label=list(LABELS.values()), flag=[n % 2 for n in LABELS])
+    if form == "folder":  # its table has no labels
+        frame.to_csv((source := tmp_path) / "metadata.csv", index=False)
+    elif form != "memory":
+        getattr(source, f"to_{form}")(source := tmp_path / f"t.{form}", index=False)
+    dataset = read(source)
+    assert query_and_gallery_numbers(dataset) == SPLIT and "subset" not in dataset.spare_headings
+    assert notes_of(dataset).count("splits are from the column 'subset'") == 1
+    assert query_and_gallery_numbers(read(source, column={"split": "none"})) == POOLED
+    assert query_and_gallery_numbers(read(source, rules=PhotoRules(version=2))) == POOLED
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"is_train": lambda n: int(n > 2)},
+        {"fold_a": split, "fold_b": lambda n: split(11 - n)},
+        {"subset": lambda n: split(n) if n < 11 else ""},
+    ],
+)
+def test_a_column_that_may_be_the_split_is_refused_until_it_is_settled(tmp_path, columns):
+    file, heading = table_with(tmp_path, **columns), next(iter(columns))
+    with pytest.raises(ProbeError, match=f"--probe-column split={heading}.*--probe-column split=none"):
+        read(file)
+    assert query_and_gallery_numbers(read(file, column={"split": heading}))[0] == SPLIT[0]
+    assert query_and_gallery_numbers(read(file, column={"split": "none"})) == POOLED
+
+
+def test_ordinary_columns_are_not_taken_for_the_split(tmp_path):
+    scenes = ["train", "test tube", "bus", "car", "van"]
+    file = table_with(tmp_path, covid_test=lambda n: n % 2, scene=lambda n: scenes[n % 5], origin=lambda n: "train")
+    assert query_and_gallery_numbers(read(file)) == POOLED
+
+
+@pytest.mark.parametrize(
+    ("place", "given"),
+    [
+        (lambda n: f"{LABELS[n]}/{split(n)}/{n}.png", ""),
+        (lambda n: f"all/{split(n)}/{n}.png", "t.csv"),
+    ],
+)
+def test_split_folders_at_any_depth_are_the_splits(tmp_path, place, given):
+    write(save(tmp_path, place) / "t.csv", ["path,label", *(f"{place(n)},{LABELS[n]}" for n in LABELS)])
+    dataset = read(tmp_path / given)
+    assert query_and_gallery_numbers(dataset) == SPLIT and by_number(dataset.records) == LABELS
+    assert query_and_gallery_numbers(read(tmp_path / given, column={"split": "none"})) == POOLED
+    older = read(tmp_path / given, rules=PhotoRules(version=2))
+    assert query_and_gallery_numbers(older) == POOLED and "are not read as splits" in notes_of(older)
+
+
+@pytest.mark.parametrize("name", ["shop", ""])
+def test_queries_search_the_rest_whatever_it_is_called(tmp_path, name):
+    assert query_and_gallery_numbers(read(table_with(tmp_path, split=lambda n: "query" if n < 3 else name))) == SPLIT
 
 
 def test_a_shards_split_may_follow_a_number_in_its_name(tmp_path):

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
+_FIRST_NO_LABEL_WORDS = ("-1", "none", "unknown")
 #: Labels that mark a photo as unlabelled, unless `--probe-keep-label` makes one a class.
-NO_LABEL_WORDS = ("-1", "none", "unknown")
+NO_LABEL_WORDS = (*_FIRST_NO_LABEL_WORDS, "missing", "unlabeled", "unlabelled", "?", "-", "--", ".")
 
 
 @dataclass(frozen=True)
@@ -14,9 +15,18 @@ class PhotoRules:
     copies: str = "near"
     #: The words of `NO_LABEL_WORDS` that are real classes.
     kept_labels: tuple[str, ...] = ()
-    #: 1 for releases up to 0.3, in which a sample thins every class, a query's copy stays in the gallery, and any
-    #: folder in a split is a class.
-    version: int = 2
+    #: In version 1, of releases up to 0.3, a sample thins every class, a query's copy stays in the gallery, and any
+    #: folder in a split is a class. Before version 3, a doubtful layout gets only a warning, no split is inferred,
+    #: masks are photos, mirrored copies are not looked for, and fewer words mark a missing value.
+    version: int = 3
+
+    @property
+    def no_label_words(self) -> set[str]:
+        return set(NO_LABEL_WORDS if self.version > 2 else _FIRST_NO_LABEL_WORDS) - set(self.kept_labels)
+
+    @property
+    def no_group_words(self) -> tuple[str, ...]:
+        return NO_LABEL_WORDS if self.version > 2 else ()
 
 
-RULES_OF_0_3 = PhotoRules("exact", NO_LABEL_WORDS, version=1)
+RULES_OF_0_3 = PhotoRules("exact", _FIRST_NO_LABEL_WORDS, version=1)

@@ -1,57 +1,76 @@
-"""Warnings that the photos may have been read otherwise than the user meant.
+"""Checks that the photos were read as the user meant.
 
-Each function returns a list of notes, usually empty. Notes go in reports, so none names a photo's file.
+Each function returns a list of notes, usually empty. A plain note is a warning on a reading that is most likely right,
+and a `Doubt` stops the run. Notes go in reports, so none names a photo's file.
 """
 
 from __future__ import annotations
 
+import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from latent_probes.common.photo_rules import NO_LABEL_WORDS
-from latent_probes.data.files import EDITS, PARQUET, TABLES, TEXTS, VIDEOS
-from latent_probes.data.splits import are_booleans, split_kind
-from latent_probes.data.tables import MISSING, Table, as_text, canonical, folded, unify_spelling
+from latent_probes.data.dataset import DatasetOptions, Doubt, PhotoDataset
+from latent_probes.data.files import EDITS, TABLES, TEXTS, VIDEOS
+from latent_probes.data.splits import are_queries_and_gallery, split_kind
+from latent_probes.data.tables import MISSING, Table, canonical, folded, unify_spelling
 from latent_probes.errors import listed
+from latent_probes.stimuli.images import Photo
 
 #: Limits on looking for a list of photos among a folder's text files.
 _MAX_TEXT_FILES, _MAX_BYTES_READ = 50, 2**16
-_MASK_FOLDERS = {"masks", "segmentations", "annotations", "labels", "thumbnails", "thumbs"}
-#: Cells that may mark a missing value, but may also be a real name, and so are kept with a warning.
-_MAYBE_MISSING = {"none", "unknown", "missing", "?", "-", "--", ".", "-1", *map(folded, MISSING)}
+MASK_FOLDERS = {"masks", "segmentations", "annotations", "labels", "thumbnails", "thumbs"}
+#: Cells that may mark a missing value. Those that the rules keep, such as the class Na, get a warning.
+_MAYBE_MISSING = {*NO_LABEL_WORDS, *map(folded, MISSING)}
 
 
 def nested_folder_notes(
     files_by_folder: Mapping[tuple[str, ...], Sequence[Path]], depth: int, classes: str | None
 ) -> list[str]:
-    """Warn where nested folders leave the classes in doubt. `depth` counts the parts of a top class folder's path."""
+    """A `Doubt` if most photos are in top folders that divide further, and a warning if only some lie deeper.
+
+    `depth` counts the parts of a top class folder's path.
+    """
     if classes == "leaf":
         return _repeated_leaf_notes(files_by_folder, depth)
     if classes:
         return []
     leaves: set[str] = set()
-    subfolders: dict[str, set[str]] = defaultdict(set)
-    for parts, files in files_by_folder.items():
-        nested = [file for file in files if len(file.parts) > depth + 1]
-        leaves |= {file.parts[-2] for file in nested}
-        subfolders[parts[-1]] |= {file.parts[depth] for file in nested}
+    in_divided_folders = 0
+    for files in files_by_folder.values():
+        paths = Counter(file.parts[depth:-1] for file in files)
+        nested = {path: _without_splits(path) for path in paths if _without_splits(path)}
+        leaves |= {path[-1] for path in nested}
+        if len(set(nested.values())) > 1:
+            in_divided_folders += sum(paths[path] for path in nested)
     if not leaves:
         return []
-    all_alike = len(subfolders) > 1 and len(set(map(frozenset, subfolders.values()))) == 1
+    note = (
+        f"The top folders ({listed(sorted({parts[-1] for parts in files_by_folder}))}) hold further folders. "
+        f"If the {len(leaves):,} innermost folder name(s) are the classes, give --probe-classes leaf."
+    )
+    if 2 * in_divided_folders <= sum(map(len, files_by_folder.values())):
+        return [note]
     return [
-        f"The top folders ({listed(sorted(subfolders))}) are taken for the classes, but "
-        f"{'each holds the same subfolders' if all_alike else 'they hold further folders'}. "
-        f"To take the {len(leaves):,} innermost folder name(s) instead, give --probe-classes leaf."
+        Doubt(
+            f"{note} If the top folders are, give --probe-classes top. If each inner folder is one patient or video, "
+            "list the photos in a table with a group column."
+        )
     ]
+
+
+def _without_splits(parts: Sequence[str]) -> tuple[str, ...]:
+    return tuple(part for part in parts if not split_kind(part))
 
 
 def _repeated_leaf_notes(folders: Iterable[tuple[str, ...]], depth: int) -> list[str]:
     paths_by_name = defaultdict(set)
     for parts in folders:
-        paths_by_name[parts[-1]].add(tuple(part for part in parts[depth - 1 :] if not split_kind(part)))
+        paths_by_name[parts[-1]].add(_without_splits(parts[depth - 1 :]))
     repeated = sorted(name for name, paths in paths_by_name.items() if len(paths) > 1)
     if not repeated:
         return []
@@ -88,6 +107,31 @@ def other_table_notes(tables: Sequence[Path]) -> list[str]:
     return [f"These may be label tables, and are not used: {names}. To use one, give it as the photos."]
 
 
+def contradiction_notes(by_folders: PhotoDataset, by_table: PhotoDataset) -> list[str]:
+    """A `Doubt` if a table that was not read gives the folders' photos other classes, or groups or splits."""
+    ours, theirs = (
+        {os.path.abspath(one.photo.path): one for one in dataset.records if isinstance(one.photo, Photo)}  # noqa: PTH100
+        for dataset in (by_folders, by_table)
+    )
+    shared = [(ours[file], theirs[file]) for file in ours.keys() & theirs.keys()]
+    labels = {(one.label, other.label) for one, other in shared if other.label}
+    if any(len(set(side)) < len(labels) for side in zip(*labels, strict=True)):
+        what = "other classes than the folders do"
+    elif len({other.group for _, other in shared}) < len(shared):
+        what = "groups"
+    elif are_queries_and_gallery({other.split for one, other in shared if not one.split}):
+        what = "splits"
+    else:
+        return []
+    name = Path(by_table.name).name
+    return [
+        Doubt(
+            f"{name} gives these photos {what}. To use it, give it as the photos. "
+            "To go by the folders alone, give --probe-classes top."
+        )
+    ]
+
+
 def passed_over_notes(files: Sequence[Path]) -> list[str]:
     if not files:
         return []
@@ -97,87 +141,87 @@ def passed_over_notes(files: Sequence[Path]) -> list[str]:
     return [f"Passed over: {', '.join(f'{count:,} {kind}' for kind, count in counts.items() if count)}."]
 
 
-def shard_notes(files: Sequence[Path]) -> list[str]:
-    """Warn of missing shards, and of sets of shards with one name, which may be versions of the same photos."""
-    shard_sets: Counter[tuple[Path, str, int]] = Counter()
-    for file in files:
-        if match := re.fullmatch(r"(.*)-\d+-of-(\d+)\b.*", file.name):
-            shard_sets[file.parent, match[1], int(match[2])] += 1
+def shard_notes(tables: Sequence[Table]) -> list[str]:
+    """Warn of missing shards. Several sets with one name and split may be versions of the same photos."""
+    shard_sets: Counter[tuple[Path, str, str, int]] = Counter()
+    for table in tables:
+        if table.path and not table.verbatim and (match := re.fullmatch(r"(.*)-\d+-of-(\d+)\b.*", table.path.name)):
+            shard_sets[table.path.parent, table.split, match[1], int(match[2])] += 1
     notes = []
-    partial = [f"{count} of {total} for {name}" for (_, name, total), count in shard_sets.items() if count < total]
+    partial = [f"{count} of {total} for {name}" for (*_, name, total), count in shard_sets.items() if count < total]
     if partial:
         notes.append(f"Only some shards are read: {listed(partial)}. To read all, give a folder that holds them all.")
-    if len(shard_sets) > len({name for _, name, _ in shard_sets}):
-        folders = sorted({folder.name for folder, _, _ in shard_sets})
+    if len(shard_sets) > len({(split, name) for _, split, name, _ in shard_sets}):
         notes.append(
-            f"Several sets of shards are pooled, from {listed(folders)}. "
-            "If they are versions of the same photos, that raises recall: give one set's folder."
+            Doubt(
+                f"Several sets of shards have one name, in {listed(sorted({key[0].name for key in shard_sets}))}. "
+                "If they are versions of the same photos, give one set's folder. If not, rename each set's files."
+            )
         )
     return notes
 
 
 def mask_folder_notes(root: Path, images: Sequence[Path]) -> list[str]:
     folders = {file.parent for file in images} - {root}
-    names = sorted({folder.name for folder in folders if folder.name.lower() in _MASK_FOLDERS})
+    names = sorted({folder.name for folder in folders if folder.name.lower() in MASK_FOLDERS})
     if not names:
         return []
     return [f"The images in folders named {listed(names)} are read as photos. If they are not, move them away."]
 
 
-def value_notes(kind: str, cells: Iterable[str]) -> list[str]:
-    """Warn of cells that look missing, like lists or like rounded ids. `kind` says what a cell is, such as "class"."""
+def value_notes(kind: str, cells: Iterable[str], kept: Collection[str] = ()) -> list[str]:
+    """Check for cells that look missing, like lists or like rounded ids. `kept` words are known to be real values.
+
+    `kind` says what a cell is. A class or a group decides what matches, so only those can give a `Doubt`.
+    """
     counts = Counter(unify_spelling(list(cells)))
-    # As a class, one of NO_LABEL_WORDS is only here because the user chose to keep it.
-    suspect = _MAYBE_MISSING - set(NO_LABEL_WORDS) if kind == "class" else _MAYBE_MISSING
+    doubt = Doubt if kind in ("class", "group") else str
     notes = [
         f"{cell!r} is read as one {kind}, with {count:,} photo(s). If it marks a missing value, remove those photos."
         for cell, count in counts.items()
-        if canonical(cell) in suspect
+        if canonical(cell) in _MAYBE_MISSING and canonical(cell) not in kept
     ]
     if kind != "group":  # a group's name may be a person's, and stays out of reports
-        a_list = next((cell for cell in counts if _looks_like_a_list(cell, counts)), None)
-        if a_list:
+        if a_list := next((cell for cell in counts if _is_made_of(counts, cell, r"[|;,]")), None):
+            remedy = "Give each photo one value, or write a combination as one word, such as a+b."
+            notes.append(doubt(f"{a_list[:60]!r} looks like a list, and would match none of its parts. {remedy}"))
+        elif a_list := next((cell for cell in counts if _may_be_a_list(counts, cell)), None):
             notes.append(
                 f"{a_list[:60]!r} looks like a list, but is read as one {kind}. "
                 "Two photos match only if all of it does."
             )
-    rounded = next((cell for cell in counts if re.fullmatch(r"\d([.,]\d{1,5})?E\+[1-9]\d", cell)), None)
-    if rounded:
+    if rounded := next((cell for cell in counts if re.fullmatch(r"\d([.,]\d{1,5})?E\+[1-9]\d", cell)), None):
         notes.append(
-            f"{rounded!r} looks like a long number that a spreadsheet has rounded, which makes one {kind} of several. "
-            "Export the column again as text."
+            doubt(
+                f"{rounded!r} looks like a long number that a spreadsheet has rounded, which makes one {kind} of "
+                "several. Export the column again as text, with every digit."
+            )
         )
     return notes
 
 
-def _looks_like_a_list(cell: str, values: Counter[str]) -> bool:
-    """Whether it is in brackets, or is made of other values, as `rust scab` is beside `rust` and `scab`."""
-    parts = re.split(r"\s*[|;,]\s*|\s+", cell)
-    return bool(re.fullmatch(r"\[.+[, ].+\]", cell)) or (len(parts) > 1 and all(part in values for part in parts))
+def _is_made_of(values: Collection[str], cell: str, separator: str) -> bool:
+    """Whether it lists other values, as `a|b` does beside `a` and `b`, or `[1, 2]` beside `[1]` and `[2]`."""
+    opening, closing = "[]" if re.fullmatch(r"\[.+\]", cell) else ("", "")
+    parts = re.split(separator, cell.removeprefix(opening).removesuffix(closing))
+    return len(parts) > 1 and all(opening + part.strip() + closing in values for part in parts)
 
 
-def class_notes(labels: Sequence[str]) -> list[str]:
-    notes, names = value_notes("class", labels), sorted(set(labels))
+def _may_be_a_list(values: Collection[str], cell: str) -> bool:
+    """It may also be one class, as `hot dog` and the one-hot `[0, 1]` are."""
+    return bool(re.fullmatch(r"\[.+[, ].+\]", cell)) or _is_made_of(values, cell, r"\s+")
+
+
+def class_notes(labels: Sequence[str], options: DatasetOptions) -> list[str]:
+    notes, names = value_notes("class", labels, options.rules.kept_labels), sorted(set(labels))
     like_splits = [name for name in names if split_kind(name)]
-    if len(set(map(split_kind, like_splits))) > 1 and 2 * len(like_splits) >= len(names):
+    is_settled = options.classes or "label" in options.column
+    if are_queries_and_gallery(like_splits) and 2 * len(like_splits) >= len(names) and not is_settled:
         notes.append(
-            f"{listed(map(repr, like_splits))} are named like splits, but are read as classes. If they are splits, "
-            "the score means nothing: give a table with the columns path, label and split."
+            Doubt(
+                f"The classes {listed(map(repr, like_splits))} are named like splits. If they are splits, give a table "
+                "with the columns path, label and split. If they are classes, give --probe-classes top for folders, "
+                "or --probe-column label=HEADING for a column."
+            )
         )
     return notes
-
-
-def unused_split_notes(table: Table, unused: Iterable[str]) -> list[str]:
-    """Warn of the first unused column that holds the names of splits, or marks one split as true or false."""
-    if not table.path or table.path.suffix.lower() in PARQUET:  # where an unused column may be most of the data
-        return []
-    for heading in unused:
-        cells = set(map(as_text, table.readers[heading]())) - {""}
-        names_splits = len(cells) < 10 and all(map(split_kind, cells)) and len(set(map(split_kind, cells))) > 1
-        marks_a_split = split_kind(heading) and len(cells) > 1 and are_booleans(cells)
-        if names_splits or marks_a_split:
-            return [
-                f"The column {heading!r} looks like a split, but is not used, so all the photos search each other. "
-                "To use it, name it with --probe-column split=HEADING."
-            ]
-    return []

@@ -27,6 +27,14 @@ class DatasetOptions:
     #: Which folders are the classes: "top" or "leaf". By default a label table decides, or else the top folders.
     classes: str | None = None
     rules: PhotoRules = field(default_factory=PhotoRules)
+    #: Whether all the photos search each other, whatever their splits. `--probe-column split=none` sets it.
+    pooled: bool = False
+
+
+class Doubt(str):
+    """A note that the reading may well be wrong, and how to settle it. `read_dataset` raises it as an error."""
+
+    __slots__ = ()
 
 
 class MetadataColumns:

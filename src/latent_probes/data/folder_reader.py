@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TypeAlias
 
 from latent_probes.data.checks import (
+    MASK_FOLDERS,
+    contradiction_notes,
     mask_folder_notes,
     nested_folder_notes,
     other_table_notes,
     passed_over_notes,
     possible_tables,
-    shard_notes,
 )
 from latent_probes.data.columns import ColumnRoles, read_photo_table
 from latent_probes.data.dataset import DatasetOptions, PhotoDataset
@@ -29,8 +31,11 @@ from latent_probes.stimuli.images import has_image_suffix
 
 #: The tables that are read without being named. Of several in one folder, the first in this list is read.
 _LABEL_TABLES = [f"{stem}.{suffix}" for stem in ("metadata", "labels") for suffix in ("csv", "tsv", "jsonl", "parquet")]
+_IMAGE_FOLDER = re.compile("(jpeg)?images?|imgs?|photos|pictures", re.IGNORECASE)
 #: If a split's only folder has such a name, or it has no folder, its photos are unlabelled.
-_GENERIC_FOLDER = re.compile("(jpeg)?images?|imgs?|photos|pictures|data|unlabell?ed|", re.IGNORECASE)
+_GENERIC_FOLDER = re.compile(f"{_IMAGE_FOLDER.pattern}|data|unlabell?ed|", re.IGNORECASE)
+#: Limits on reading a folder's other tables, to see whether they contradict its folders.
+_MAX_OTHER_TABLES, _MAX_OTHER_TABLE_BYTES = 8, 10**8
 
 #: The files in each class folder, by the parts of that folder's path.
 _FilesByFolder: TypeAlias = dict[tuple[str, ...], list[Path]]
@@ -47,8 +52,8 @@ class _Folder:
     images: list[Path]
 
     @classmethod
-    def of(cls, root: Path, tops: list[Path], splits: list[Path]) -> _Folder:
-        listing = walk(root, without=set(tops) - set(splits) if splits else ())
+    def of(cls, root: Path, tops: list[Path], splits: list[Path], without: Collection[Path] = ()) -> _Folder:
+        listing = walk(root, without={*without, *(set(tops) - set(splits) if splits else ())})
         return cls(root, tops, splits, listing, [file for file in listing.files if has_image_suffix(file.name)])
 
 
@@ -76,11 +81,26 @@ def dataset_from_folder(root: Path, sliced_by: Sequence[str], options: DatasetOp
     read = used | {table.path for table in tables}
     passed_over = [file for file in folder.listing.passed_over + folder.listing.files if file not in read]
     already_noted = {table.path for table in spare_tables}
-    notes += dataset.notes + shard_notes([table.path for table in tables if table.path])
-    notes += passed_over_notes([file for file in passed_over if not has_image_suffix(file.name)])
-    notes += other_table_notes([one for one in possible_tables(passed_over, folder.images) if one not in already_noted])
+    others = [file for file in possible_tables(passed_over, folder.images) if file not in already_noted]
+    notes += dataset.notes + passed_over_notes([file for file in passed_over if not has_image_suffix(file.name)])
+    notes += other_table_notes(others)
+    if tables[0].verbatim and not options.classes:
+        above = [file for name in _LABEL_TABLES if (file := root.absolute().parent / name).is_file()][:1]
+        if above:
+            notes.append(f"The folder above has {above[0].name}, which is not used. To use it, give it as the photos.")
+        notes += _contradictions(dataset, above + others, options) if dataset.labelled else []
     notes += mask_folder_notes(root, [file for file in folder.images if file in used])
     return replace(dataset, notes=notes, passed_over=passed_over)
+
+
+def _contradictions(by_folders: PhotoDataset, files: list[Path], options: DatasetOptions) -> list[str]:
+    for file in files[:_MAX_OTHER_TABLES]:
+        with suppress(DataError, OSError):  # it is no table of these photos
+            if file.stat().st_size <= _MAX_OTHER_TABLE_BYTES:
+                by_table = dataset_from_tables([read_photo_table(file, options)], (), options)
+                if notes := contradiction_notes(by_folders, by_table):
+                    return notes
+    return []
 
 
 def _list_root(root: Path, *, by_leaf: bool) -> _Folder:
@@ -148,7 +168,7 @@ def _with_spare_columns(table: Table, others: list[Table], options: DatasetOptio
     if not others:
         return table
     try:
-        described = dataset_from_tables(others, (), options, table.path)
+        described = dataset_from_tables(others, (), replace(options, pooled=True), table.path)
     except DataError:  # nothing that is gated depends on these tables
         notes.append("The scan cannot match that table's rows to the photos.")
         return table
@@ -179,12 +199,15 @@ def _shards(folder: _Folder, options: DatasetOptions) -> list[Table]:
 
 def _table_of_folder_names(folder: _Folder, options: DatasetOptions, notes: list[str]) -> Table:
     """A row for each photo, with its folders' names as the label and the split. It adds to `notes`."""
+    masks = _mask_folders(folder) if options.rules.version > 2 else []
+    if masks:
+        names = listed(sorted({mask.name for mask in masks}))
+        notes.append(f"The images in folders named {names} are left out. If they are photos, rename those folders.")
+        folder = _Folder.of(folder.root, folder.tops, folder.splits, masks)
     unlabelled = _unlabelled_splits(folder) if options.rules.version > 1 else []
     notes += [f"The photos in {split.name} are in no class folders, and are left out." for split in unlabelled]
     if unlabelled:
-        folder = _Folder.of(folder.root, folder.tops, [split for split in folder.splits if split not in unlabelled])
-    if not options.classes:
-        notes += _table_above_notes(folder.root)
+        folder = _Folder.of(folder.root, folder.tops, [one for one in folder.splits if one not in unlabelled], masks)
     if folder.splits:
         note = f"The folders {listed(split.name for split in folder.splits)} are read as splits, not as classes."
         if others := len(folder.tops) - len(folder.splits):
@@ -247,6 +270,23 @@ def _check_empty_classes(empty: list[Path], class_depth: int, listing: Listing, 
     return [f"These folders hold videos but no photos, and are not classes: {listed(path.name for path in empty)}."]
 
 
+def _mask_folders(folder: _Folder) -> list[Path]:
+    """The folders of masks or thumbnails that lie beside the photos, or beside a folder such as `images`.
+
+    Anywhere else, `masks` may well be a class.
+    """
+    counts = Counter(file.parent for file in folder.images)
+    with_images = {ancestor for parent in counts for ancestor in (parent, *parent.parents)}
+    folders = [path for path in folder.listing.folders[1:] if path in with_images]
+    with_image_folder = {path.parent for path in folders if _IMAGE_FOLDER.fullmatch(path.name)}
+    return [
+        path
+        for path in folders
+        if path.name.lower() in MASK_FOLDERS
+        and (path.parent in with_image_folder or 0 < counts[path] <= counts[path.parent])
+    ]
+
+
 def _unlabelled_splits(folder: _Folder) -> list[Path]:
     """The splits with no class folders, such as test/images, provided that another split does have them.
 
@@ -272,10 +312,3 @@ def _unlabelled_splits(folder: _Folder) -> list[Path]:
                 "photos in one table with the columns path, label and split."
             )
     return list(unlabelled)
-
-
-def _table_above_notes(root: Path) -> list[str]:
-    for name in _LABEL_TABLES:
-        if (root.absolute().parent / name).is_file():
-            return [f"The folder above has {name}, which is not used. To use it, give it as the photos."]
-    return []

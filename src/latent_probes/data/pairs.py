@@ -19,7 +19,15 @@ from latent_probes.data.gallery import MAX_QUERIES, Gallery, finish_gallery, fin
 from latent_probes.data.manifest import Manifest, locate, photo_id
 from latent_probes.data.sampling import DistinctPhotos, fill_gallery, merged_groups, whole_classes
 from latent_probes.data.table_files import read_table
-from latent_probes.data.tables import MISSING, Table, canonical, folded, placeholder_labels, unify_spelling
+from latent_probes.data.tables import (
+    MISSING,
+    Table,
+    canonical,
+    folded,
+    known_groups,
+    placeholder_labels,
+    unify_spelling,
+)
 from latent_probes.errors import DataError, listed
 from latent_probes.stimuli.images import Photo
 from latent_probes.stimuli.trials import Grid
@@ -33,14 +41,14 @@ class Pair:
     after: Path
     #: Where the user finds it, such as `line 5`. It holds no file name, so reports may show it.
     row: str
-    #: The table's group, or in folders the files' shared name. Empty, like `label`, if the table has no such column.
+    #: The table's group, or in folders the files' shared name. Empty, like `label`, if it is not known.
     subject: str
     label: str = ""
 
 
-def _read_pairs(source: Path) -> list[Pair]:
+def _read_pairs(source: Path, rules: PhotoRules) -> list[Pair]:
     if source.is_file():
-        return _from_table(source)
+        return _from_table(source, rules)
     if source.is_dir():
         folders = sorted(subfolders(source), key=lambda folder: folded(folder.name) != "before")
     else:
@@ -70,7 +78,7 @@ def _images_by_stem(folder: Path) -> dict[str, Path]:
     return files
 
 
-def _from_table(path: Path) -> list[Pair]:
+def _from_table(path: Path, rules: PhotoRules) -> list[Pair]:
     table = read_table(path, [_HEADER_PATTERN])
     before_heading, after_heading = map(table.find, _HEADER_PATTERN)
     if not (before_heading and after_heading):
@@ -84,7 +92,8 @@ def _from_table(path: Path) -> list[Pair]:
         return [finder.find(cell, index, heading) for index, cell in enumerate(table.column(heading))]
 
     before, after = files(before_heading), files(after_heading)
-    subjects = map(canonical, _optional_column(table, table.find(GROUP_HEADINGS), allow_blanks=False))
+    groups = _optional_column(table, table.find(GROUP_HEADINGS), allow_blanks=False)
+    subjects = map(canonical, known_groups(groups, rules))
     labels = unify_spelling(_optional_column(table, table.find(LABEL_HEADINGS), allow_blanks=True))
     return [Pair(*cells) for cells in zip(before, after, table.rows, subjects, labels, strict=True)]
 
@@ -100,8 +109,8 @@ def _optional_column(table: Table, heading: str | None, *, allow_blanks: bool) -
     return cells
 
 
-def _shuffled_pairs(source: Path, seed: int) -> list[Pair]:
-    pairs = _read_pairs(source)
+def _shuffled_pairs(source: Path, seed: int, rules: PhotoRules) -> list[Pair]:
+    pairs = _read_pairs(source, rules)
     if same := [pair.before for pair in pairs if pair.before.samefile(pair.after)]:
         raise DataError(f"Paired with itself: {listed(same)}. Before and after must be different files.")
     root = os.path.commonpath([pair.before.absolute().parent for pair in pairs] or [Path()])
@@ -114,12 +123,15 @@ def _shuffled_pairs(source: Path, seed: int) -> list[Pair]:
 
 def count_paired(source: Path) -> int:
     """The number of images, at two for each pair."""
-    return 2 * len(_read_pairs(source))
+    return 2 * len(_read_pairs(source, PhotoRules()))
 
 
-def pair_grids(source: Path, *, count: int, seed: int, copies: CopyFinder | None = None) -> list[Grid]:
+def pair_grids(
+    source: Path, *, count: int, seed: int, digests: Digests | None = None, rules: PhotoRules | None = None
+) -> list[Grid]:
     """Up to `count` grids of two pairs each. No subject, image or copy of an image is used twice."""
-    pairs, finder = _shuffled_pairs(source, seed), copies or CopyFinder(Digests())
+    rules = rules or PhotoRules()
+    pairs, finder = _shuffled_pairs(source, seed, rules), CopyFinder(digests or Digests(), near=rules.copies == "near")
     every_photo = (Photo(file) for pair in pairs for file in (pair.before, pair.after))
     chosen = finder.run_sampler(partial(_disjoint_pairs, pairs, 2 * count), every_photo)
     if len(chosen) < 2:
@@ -158,7 +170,7 @@ def restore_pair_grids(
 
     grids = [[tuple(trial[:2]), tuple(trial[2:])] for trial in manifest.trials]
     wanted = {row for grid in grids for row in grid if row}
-    found, lost = locate(wanted, _shuffled_pairs(source, seed), lambda pair: [ids_of(pair)])
+    found, lost = locate(wanted, _shuffled_pairs(source, seed, manifest.rules), lambda pair: [ids_of(pair)])
     pairs = {ids_of(pair): pair for pair in found}
     restored = [_grid((pairs[row] for row in grid), digests) if pairs.keys() >= set(grid) else None for grid in grids]
     return restored, {id_ for row in lost for id_ in row}
@@ -170,11 +182,11 @@ def pair_gallery(
     """A gallery of the images before the change, with the images after it as the queries."""
     rules = rules or PhotoRules()
     finder = CopyFinder(digests or Digests(), near=rules.copies == "near")
-    gallery, merged = _gallery_of(_shuffled_pairs(source, seed), finder, size, seed, rules)
+    gallery, merged = _gallery_of(source, _shuffled_pairs(source, seed, rules), finder, size, seed, rules)
     return finish_gallery(gallery, merged)
 
 
-def _restore_pair_gallery(pairs: list[Pair], digests: Digests, seed: int, manifest: Manifest) -> Gallery:
+def _restore_pair_gallery(source: Path, digests: Digests, seed: int, manifest: Manifest) -> Gallery:
     def ids_of(pair: Pair) -> list[tuple[str, str]]:
         before = photo_id(Photo(pair.before), digests)
         if before not in manifest.photos:
@@ -182,12 +194,13 @@ def _restore_pair_gallery(pairs: list[Pair], digests: Digests, seed: int, manife
         return [("before", before), ("after", photo_id(Photo(pair.after), digests))]
 
     wanted = {("before", id_) for id_ in manifest.photos} | {("after", id_) for id_ in manifest.queries}
-    found, _ = locate(wanted, pairs, ids_of)
-    gallery, merged = _gallery_of(found, CopyFinder(digests, near=False), None, seed, manifest.rules, manifest)
+    found, _ = locate(wanted, _shuffled_pairs(source, seed, manifest.rules), ids_of)
+    gallery, merged = _gallery_of(source, found, CopyFinder(digests, near=False), None, seed, manifest.rules, manifest)
     return finish_restored_gallery(gallery, merged)
 
 
 def _gallery_of(
+    source: Path,
     pairs: list[Pair],
     finder: CopyFinder,
     size: int | None,
@@ -238,12 +251,12 @@ def _gallery_of(
     merged = merged_groups(distinct_photos)
     total = 2 * (len(pairs) - len(distinct_queries.dropped()))
     manifest = manifest or Manifest.of_gallery(total, photos, queries, digests, merged, rules)
-    restore = partial(_restore_pair_gallery, pairs, digests, seed)
+    restore = partial(_restore_pair_gallery, source, digests, seed)
     return Gallery(photos, queries, digests, labelled, seed, notes, manifest, restore, sampled_from), merged
 
 
 def _subjects_by_label(pairs: list[Pair], rules: PhotoRules) -> Counter[str]:
     """How many subjects have each label. Those with no label, or a placeholder such as -1, count under ""."""
-    placeholders = placeholder_labels((pair.label for pair in pairs), rules.kept_labels)
+    placeholders = placeholder_labels((pair.label for pair in pairs), rules)
     subjects = {(pair.label, pair.subject or pair.before) for pair in pairs}
     return Counter("" if label in placeholders else label for label, _ in subjects)

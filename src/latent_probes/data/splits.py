@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import os
 import re
+import shlex
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from latent_probes.data.columns import ColumnRoles
-from latent_probes.data.dataset import PhotoDataset, PhotoRecord
+from latent_probes.data.dataset import Doubt, PhotoDataset, PhotoRecord
 from latent_probes.data.files import subfolders, walk
 from latent_probes.data.tables import MISSING, Table, canonical
 from latent_probes.errors import DataError, listed
+from latent_probes.stimuli.images import Photo
 
 #: The splits of rows whose `is_query` and `is_gallery` are both true, and both false.
 QUERY_AND_GALLERY, NEITHER = "query and gallery", "neither"
@@ -30,13 +34,25 @@ _WORDS_BY_KIND = {
     "val": {"val", "valid", "validation", "dev", "eval"},
     "test": {"test", "testing", "holdout"},
 }
+#: The other words in the heading of a column that marks a split, as in is_training_img but not covid_test.
+_FLAG_WORDS = {"is", "in", "for", "use", "set", "split", "data", "image", "img"}
+_HOW_TO_POOL = "To let all the photos search each other, give --probe-column split=none."
 _BOOLEANS = dict.fromkeys(["true", "t", "yes", "y", "1"], True) | dict.fromkeys(["false", "f", "no", "n", "0"], False)
+
+
+def _words(name: str) -> list[str]:
+    return re.findall("[a-z]+", unicodedata.normalize("NFKC", name).lower())
 
 
 def split_kind(name: str) -> str | None:
     """`train` for Training, train2017 or seg_train, and so on. None for a name that is not a split's."""
-    words = re.findall("[a-z]+", unicodedata.normalize("NFKC", name).lower())
+    words = _words(name)
     return next((kind for kind, known in _WORDS_BY_KIND.items() if not known.isdisjoint(words)), None)
+
+
+def are_queries_and_gallery(names: Iterable[str]) -> bool:
+    """Whether, as splits, some of these would search the others."""
+    return all(_query_and_gallery_splits(list(names)))
 
 
 def complement(kind: str) -> str:
@@ -95,13 +111,13 @@ def splits_of_rows(table: Table, roles: ColumnRoles) -> list[str]:
         return [table.split] * len(table.rows)
     cells = table.column(roles.split, allow_blanks=True)
     kind = split_kind(roles.split)
-    if kind and are_booleans(cells):  # a column such as is_valid
+    if kind and _are_booleans(cells):  # a column such as is_valid
         return [kind if flag else complement(kind) for flag in _flags(table, roles.split)]
     names = table.names_by_number(roles.split)
     return [names.get(cell, cell) for cell in cells]
 
 
-def are_booleans(cells: Iterable[str]) -> bool:
+def _are_booleans(cells: Iterable[str]) -> bool:
     return all(canonical(cell) in _BOOLEANS for cell in set(cells))
 
 
@@ -122,17 +138,74 @@ def _negated(flags: list[bool | None]) -> list[bool | None]:
     return [flag is None for flag in flags]
 
 
+def with_inferred_splits(dataset: PhotoDataset, headings: Sequence[str]) -> PhotoDataset:
+    """For photos with no splits, take those that one of these spare columns names, or else those of their folders.
+
+    A column that may or may not be the split is a `Doubt`.
+    """
+    records, is_allowed = dataset.records, dataset.rules.version > 2
+    columns = {heading: [record.value(heading) for record in records] for heading in headings}
+    naming = [heading for heading, cells in columns.items() if _names_splits(set(cells))]
+    marking = [heading for heading, cells in columns.items() if _marks_a_split(heading, set(cells))]
+
+    if is_allowed and len(naming) == 1 and all(map(split_kind, set(columns[naming[0]]))):
+        splits, note = columns[naming[0]], f"The splits are from the column {naming[0]!r}. {_HOW_TO_POOL}"
+        dataset = replace(dataset, spare_headings=tuple(one for one in dataset.spare_headings if one not in naming))
+    elif is_allowed and not naming and (splits := _split_folders_of(records)):
+        note = f"The folders {listed(sorted(set(splits) - {''}))} are read as splits. {_HOW_TO_POOL}"
+    else:
+        return replace(dataset, notes=dataset.notes + _unused_split_notes(naming + marking, records))
+    records = [replace(record, split=split) for record, split in zip(records, splits, strict=True)]
+    return replace(dataset, records=records, notes=[*dataset.notes, note])
+
+
+def _names_splits(values: set[str]) -> bool:
+    values = values - MISSING - {""}
+    return are_queries_and_gallery(values) and 2 * sum(bool(split_kind(value)) for value in values) > len(values)
+
+
+def _marks_a_split(heading: str, values: set[str]) -> bool:
+    words, values = set(_words(heading)) - _FLAG_WORDS, values - {""}
+    return bool(words) and all(map(split_kind, words)) and len(values) > 1 and _are_booleans(values)
+
+
+def _split_folders_of(records: Sequence[PhotoRecord]) -> list[str]:
+    """Each photo's folder that is named like a split, at any depth, if most have one. A class's name is no split's."""
+    places = [(record.photo.path.parent, record.label) for record in records if isinstance(record.photo, Photo)]
+    if len(places) < len(records):
+        return []
+    root = os.path.commonpath([folder.absolute() for folder, _ in set(places)])
+    splits = {}
+    for folder, label in set(places):
+        names = folder.absolute().relative_to(root).parts
+        splits[folder, label] = next((name for name in names if name != label and split_kind(name)), "")
+    found = [splits[place] for place in places]
+    return found if 2 * found.count("") < len(found) and are_queries_and_gallery(set(found)) else []
+
+
+def _unused_split_notes(headings: Sequence[str], records: Sequence[PhotoRecord]) -> list[str]:
+    if headings:
+        remedy = f"To use it, give --probe-column {shlex.quote(f'split={headings[0]}')}. {_HOW_TO_POOL}"
+        others = f", as does {listed(map(repr, headings[1:]))}" if headings[1:] else ""
+        return [Doubt(f"The column {headings[0]!r} looks like a split{others}. {remedy}")]
+    if folders := set(_split_folders_of(records)) - {""}:
+        return [f"The folders {listed(sorted(folders))} are not read as splits, so their photos all search each other."]
+    return []
+
+
 def queries_and_gallery(dataset: PhotoDataset) -> tuple[list[PhotoRecord], list[PhotoRecord], list[str]]:
     """The queries, the gallery, and notes. With no queries, each gallery photo searches all the others."""
     records = dataset.records
     names = sorted({record.split for record in records})
     if names == [""]:
-        return [], records, _unread_split_folder_notes(records)
+        return [], records, []
     if QUERY_AND_GALLERY in names:
         gallery = [record for record in records if record.split == QUERY_AND_GALLERY]
         return [], gallery, _left_out_notes(records, [QUERY_AND_GALLERY])
 
     query_splits, gallery_splits = _query_and_gallery_splits(names)
+    if "query" in map(split_kind, query_splits) and not gallery_splits and dataset.rules.version > 2:
+        gallery_splits = [name for name in names if name not in query_splits]  # it has a name of its own, as `shop`
     if not (dataset.labelled and query_splits and gallery_splits):
         if len(names) < 2:
             return [], records, []
@@ -141,7 +214,7 @@ def queries_and_gallery(dataset: PhotoDataset) -> tuple[list[PhotoRecord], list[
 
     queries = [record for record in records if record.split in query_splits]
     gallery = [record for record in records if record.split in gallery_splits]
-    query_names, gallery_names = listed(query_splits), listed(gallery_splits)
+    query_names, gallery_names = listed(query_splits), listed(name or "the rest" for name in gallery_splits)
     shared_labels = {record.label for record in queries} & {record.label for record in gallery}
     if not shared_labels and "query" not in map(split_kind, query_splits):
         note = f"The photos of {query_names} share no class with {gallery_names}, so they search each other."
@@ -162,22 +235,6 @@ def _query_and_gallery_splits(splits: Sequence[str]) -> tuple[list[str], list[st
     if of_kind("query"):
         return of_kind("query"), of_kind("gallery") or held_out or of_kind("train")
     return held_out, of_kind("gallery") or of_kind("train")
-
-
-def _unread_split_folder_notes(records: Sequence[PhotoRecord]) -> list[str]:
-    """Warn if no split was read although most photos lie in folders such as train and test."""
-    folders = Counter((record.key.rpartition("/")[0], record.label) for record in records)
-    photos_by_split: Counter[str] = Counter()
-    for (folder, label), count in folders.items():
-        split = next((part for part in folder.split("/") if part != label and split_kind(part)), "")
-        photos_by_split[split] += count
-    elsewhere = photos_by_split.pop("", 0)
-    if 2 * elsewhere >= len(records) or len(set(map(split_kind, photos_by_split))) < 2:
-        return []
-    return [
-        f"The folders {listed(sorted(photos_by_split))} are not read as splits, so their photos all search each other. "
-        "To keep them apart, give a table with a split column."
-    ]
 
 
 def _left_out_notes(records: Sequence[PhotoRecord], used_splits: Sequence[str]) -> list[str]:

@@ -9,14 +9,21 @@ from dataclasses import astuple, replace
 from pathlib import Path
 
 from latent_probes.data.attributes import attribute_named
-from latent_probes.data.checks import unused_split_notes, value_notes
+from latent_probes.data.checks import shard_notes, value_notes
 from latent_probes.data.columns import ID_HEADINGS, IMAGE_HEADINGS, PATH_HEADINGS, ColumnRoles, resolve_column
 from latent_probes.data.dataset import DatasetOptions, MetadataColumns, PhotoDataset, PhotoRecord
 from latent_probes.data.digests import AnyPhoto
 from latent_probes.data.files import FileFinder
 from latent_probes.data.in_memory import as_picture, path_in
-from latent_probes.data.splits import QUERY_AND_GALLERY, complement, split_depth, split_kind, splits_of_rows
-from latent_probes.data.tables import MISSING, Table, canonical, heading_key, unify_spelling
+from latent_probes.data.splits import (
+    QUERY_AND_GALLERY,
+    complement,
+    split_depth,
+    split_kind,
+    splits_of_rows,
+    with_inferred_splits,
+)
+from latent_probes.data.tables import MISSING, Table, canonical, heading_key, known_groups, unify_spelling
 from latent_probes.errors import DataError, listed
 from latent_probes.stimuli.images import Photo
 
@@ -75,6 +82,7 @@ class _DatasetBuilder:
         self._metadata = MetadataColumns()
         self._spare_headings: dict[str, str] = {}  # by `heading_key`
         self._unused_headings: list[str] = []
+        self._possible_splits: list[str] = []
         self._class_numbers: dict[str, str] = {}
         self._found_in_subfolders = 0
         self._table_notes: list[str] = []
@@ -85,16 +93,16 @@ class _DatasetBuilder:
             self._add(table, roles[index], row_prefix if len(tables) > 1 else "")
 
     def _add(self, table: Table, roles: ColumnRoles, row_prefix: str) -> None:
-        missing = ["NA"] * len(table.rows)
+        blank = [""] * len(table.rows)
         self._add_metadata(table, roles)
         if roles.label:
             names = table.names_by_number(roles.label)
             self._class_numbers |= {name: number for number, name in names.items()}
             self._labels += [names.get(cell, cell) for cell in table.column(roles.label, null="NA")]
         else:
-            self._labels += missing
-        self._groups += table.column(roles.group) if roles.group else missing
-        self._splits += splits_of_rows(table, roles)
+            self._labels += ["NA"] * len(table.rows)
+        self._groups += known_groups(table.column(roles.group), self._options.rules) if roles.group else blank
+        self._splits += blank if self._options.pooled else splits_of_rows(table, roles)
         self._rows += [row_prefix + row for row in table.rows]
         self._add_photos(table, roles.path)
         if "path" not in self._options.column:
@@ -118,8 +126,9 @@ class _DatasetBuilder:
 
         unused = [heading for heading in without_role if heading not in sliced.values()]
         self._unused_headings += unused
-        if not (roles.has_splits or table.split):
-            self._table_notes += unused_split_notes(table, unused)
+        if not (roles.has_splits or table.split) or table.verbatim:
+            few_valued = [one for one in spare if one in unused and len(set(table.readers[one]())) < 10]
+            self._possible_splits += [self._spare_headings[heading_key(one)] for one in few_valued]
 
     def _add_photos(self, table: Table, heading: str) -> None:
         if self._root and table.verbatim:
@@ -151,13 +160,12 @@ class _DatasetBuilder:
         self._require_queries_and_gallery()
         records = self._records(kept, self._unified([labels[index] for index in kept]))
 
-        depth = 0
-        if self._root and not self._verbatim:
-            depth = split_depth(self._root, [record.key for record in records])
-        if depth and not any(record.split for record in records):
+        depth = split_depth(self._root, [one.key for one in records]) if self._root and not self._verbatim else 0
+        lacks_splits = not (self._options.pooled or any(record.split for record in records))
+        if lacks_splits and depth:
             records = [replace(record, split=record.key.split("/")[depth - 1]) for record in records]
         records, labels_from = self._with_class_names(records, depth)
-        return PhotoDataset(
+        dataset = PhotoDataset(
             self._name,
             records,
             self._notes(kept),
@@ -166,7 +174,11 @@ class _DatasetBuilder:
             class_numbers=self._class_numbers,
             spare_headings=tuple(self._spare_headings.values()),
             sliced_by=tuple(self._sliced_by),
+            rules=self._options.rules,
         )
+        if lacks_splits and not depth and dataset.labelled:
+            dataset = with_inferred_splits(dataset, list(dict.fromkeys(self._possible_splits)))
+        return replace(dataset, notes=dataset.notes + self._unused_column_notes(dataset))
 
     def _unified(self, cells: list[str]) -> list[str]:
         return cells if self._verbatim else unify_spelling(cells)
@@ -233,8 +245,8 @@ class _DatasetBuilder:
 
     def _group(self, index: int) -> str:
         """A row with no group is a group of its own."""
-        if self._groups[index] not in MISSING:
-            return canonical(self._groups[index])
+        if group := self._groups[index]:
+            return canonical(group)
         # A canonical cell has no capitals, so "Photo 3" cannot collide with one of the user's groups.
         return f"Photo {self._keys[index]}" if self._group_heading else self._keys[index]
 
@@ -247,30 +259,34 @@ class _DatasetBuilder:
             )
 
     def _notes(self, kept: list[int]) -> list[str]:
-        notes = list(dict.fromkeys(self._table_notes))
+        notes = [*dict.fromkeys(self._table_notes), *shard_notes(self._tables)]
         if unlabelled := [self._rows[index] for index in sorted(set(range(len(self._rows))) - set(kept))]:
             notes.append(
                 f"{len(unlabelled):,} photo(s) whose label is missing (NA) are left out: {listed(unlabelled)}."
             )
-        ungrouped = [self._rows[index] for index in kept if self._groups[index] in MISSING]
+        ungrouped = [self._rows[index] for index in kept if not self._groups[index]]
         if self._group_heading and ungrouped:
             notes.append(
-                f"{len(ungrouped):,} photo(s) whose group is missing (NA) are each a group of their own: "
-                f"{listed(ungrouped)}."
+                f"{len(ungrouped):,} photo(s) whose group is missing (NA, -1 or the like) are each a "
+                f"group of their own: {listed(ungrouped)}."
             )
-        notes += value_notes("group", (self._groups[index] for index in kept if self._groups[index] not in MISSING))
+        notes += value_notes("group", (self._groups[index] for index in kept if self._groups[index]))
         for column in self._sliced_by:
             cells = self._metadata.cells(column)
             notes += value_notes(f"value of {column}", (cells[index] for index in kept))
         if self._found_in_subfolders:
             notes.append(f"The files of {self._found_in_subfolders:,} id(s) were found in subfolders.")
-        if self._unused_headings and not self._verbatim:
-            notes.append(
-                f"Columns with no role: {listed(dict.fromkeys(self._unused_headings), 20)}. "
-                "--probe-column ROLE=HEADING makes one the label, the group or the split, and --probe-by COLUMN gives "
-                "recall for each value of one."
-            )
         return notes
+
+    def _unused_column_notes(self, dataset: PhotoDataset) -> list[str]:
+        inferred_split = set(self._spare_headings.values()) - set(dataset.spare_headings)
+        unused = [heading for heading in dict.fromkeys(self._unused_headings) if heading not in inferred_split]
+        if self._verbatim or not unused:
+            return []
+        return [
+            f"Columns with no role: {listed(unused, 20)}. --probe-column ROLE=HEADING makes one the label, the group "
+            "or the split, and --probe-by COLUMN gives recall for each value of one."
+        ]
 
 
 def _guessed_path_notes(table: Table, heading: str) -> list[str]:

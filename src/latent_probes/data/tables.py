@@ -16,7 +16,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from latent_probes.common.photo_rules import NO_LABEL_WORDS
+from latent_probes.common.photo_rules import PhotoRules
 from latent_probes.errors import DataError
 
 #: Returns the cells of one column.
@@ -51,14 +51,23 @@ def unify_spelling(cells: Sequence[str]) -> list[str]:
     return [spellings[cell] for cell in cells]
 
 
-def placeholder_labels(labels: Iterable[str], kept: Collection[str]) -> set[str]:
-    """The labels that stand for "unlabelled", such as -1 and unknown, except for the `kept` words."""
+def placeholder_labels(labels: Iterable[str], rules: PhotoRules) -> set[str]:
+    """The labels that stand for "unlabelled", such as -1 and unknown."""
     forms = {label: canonical(label) for label in set(labels) - MISSING}
-    placeholders = set(NO_LABEL_WORDS) - set(kept)
+    placeholders = rules.no_label_words
+    symbols = {form for form in forms.values() if re.fullmatch(r"\W+", form)}
+    if symbols - placeholders:  # the classes are characters, so - beside + is one of them
+        placeholders -= symbols
     classes = set(forms.values()) - (placeholders - {"-1"})
     if classes in ({"-1", "1"}, {"-1", "+1"}, {"-1", "+1.0"}):  # binary labels, in which -1 is the negative class
         placeholders.discard("-1")
     return {label for label, form in forms.items() if form in placeholders}
+
+
+def known_groups(cells: Sequence[str], rules: PhotoRules) -> list[str]:
+    """The cells, with those such as NA and -1 emptied. As a group, such a word would join unrelated photos."""
+    unknown = {cell for cell in set(cells) if cell in MISSING or canonical(cell) in rules.no_group_words}
+    return ["" if cell in unknown else cell for cell in cells]
 
 
 def heading_key(heading: str) -> str:
