@@ -123,10 +123,10 @@ def contradiction_notes(by_folders: PhotoDataset, by_table: PhotoDataset) -> lis
         what = "splits"
     else:
         return []
-    name = Path(by_table.name).name
+    how = "give it as the photos" + ("" if by_table.labelled else ", with --probe-classes top or leaf")
     return [
         Doubt(
-            f"{name} gives these photos {what}. To use it, give it as the photos. "
+            f"{Path(by_table.name).name} gives these photos {what}. To use it, {how}. "
             "To go by the folders alone, give --probe-classes top."
         )
     ]

@@ -74,33 +74,32 @@ def dataset_from_folder(root: Path, sliced_by: Sequence[str], options: DatasetOp
         raise DataError(f"{error} To go by the folders' names instead, give --probe-classes top.") from error
 
     used = {root / record.key for record in dataset.records}
-    unlisted = sum(file not in used for file in folder.images)
-    if unlisted and not tables[0].verbatim:
-        names = names_of(tables)
-        notes.append(f"{unlisted:,} image(s) in the folder have no row or no label in {names}, and are left out.")
     read = used | {table.path for table in tables}
     passed_over = [file for file in folder.listing.passed_over + folder.listing.files if file not in read]
     already_noted = {table.path for table in spare_tables}
     others = [file for file in possible_tables(passed_over, folder.images) if file not in already_noted]
-    notes += dataset.notes + passed_over_notes([file for file in passed_over if not has_image_suffix(file.name)])
+    notes += dataset.notes
+    if not tables[0].verbatim and (unlisted := sum(file not in used for file in folder.images)):
+        names = names_of(tables)
+        notes.append(f"{unlisted:,} image(s) in the folder have no row or no label in {names}, and are left out.")
+    notes += passed_over_notes([file for file in passed_over if not has_image_suffix(file.name)])
     notes += other_table_notes(others)
     if tables[0].verbatim and not options.classes:
-        above = [file for name in _LABEL_TABLES if (file := root.absolute().parent / name).is_file()][:1]
-        if above:
-            notes.append(f"The folder above has {above[0].name}, which is not used. To use it, give it as the photos.")
-        notes += _contradictions(dataset, above + others, options) if dataset.labelled else []
+        notes += _check_other_tables(root, dataset, others, options)
     notes += mask_folder_notes(root, [file for file in folder.images if file in used])
     return replace(dataset, notes=notes, passed_over=passed_over)
 
 
-def _contradictions(by_folders: PhotoDataset, files: list[Path], options: DatasetOptions) -> list[str]:
-    for file in files[:_MAX_OTHER_TABLES]:
+def _check_other_tables(root: Path, dataset: PhotoDataset, files: list[Path], options: DatasetOptions) -> list[str]:
+    """Compare the folders' classes with these tables, and with any label table in the folder above."""
+    above = [file for name in _LABEL_TABLES if (file := root.absolute().parent / name).is_file()][:1]
+    for file in (above + files)[:_MAX_OTHER_TABLES] if dataset.labelled else []:
         with suppress(DataError, OSError):  # it is no table of these photos
             if file.stat().st_size <= _MAX_OTHER_TABLE_BYTES:
                 by_table = dataset_from_tables([read_photo_table(file, options)], (), options)
-                if notes := contradiction_notes(by_folders, by_table):
-                    return notes
-    return []
+                if doubts := contradiction_notes(dataset, by_table):
+                    return doubts
+    return [f"The folder above has {file.name}, which is not used. To use it, give it as the photos." for file in above]
 
 
 def _list_root(root: Path, *, by_leaf: bool) -> _Folder:

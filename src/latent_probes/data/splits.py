@@ -147,14 +147,21 @@ def with_inferred_splits(dataset: PhotoDataset, headings: Sequence[str]) -> Phot
     columns = {heading: [record.value(heading) for record in records] for heading in headings}
     naming = [heading for heading, cells in columns.items() if _names_splits(set(cells))]
     marking = [heading for heading, cells in columns.items() if _marks_a_split(heading, set(cells))]
+    by_folder = _split_folders_of(records)
+    folders = listed(sorted(set(by_folder) - {""}))
 
     if is_allowed and len(naming) == 1 and all(map(split_kind, set(columns[naming[0]]))):
         splits, note = columns[naming[0]], f"The splits are from the column {naming[0]!r}. {_HOW_TO_POOL}"
         dataset = replace(dataset, spare_headings=tuple(one for one in dataset.spare_headings if one not in naming))
-    elif is_allowed and not naming and (splits := _split_folders_of(records)):
-        note = f"The folders {listed(sorted(set(splits) - {''}))} are read as splits. {_HOW_TO_POOL}"
+    elif is_allowed and by_folder and not naming:
+        splits, note = by_folder, f"The folders {folders} are read as splits. {_HOW_TO_POOL}"
+    elif naming or marking:
+        return replace(dataset, notes=[*dataset.notes, _unused_split_doubt(naming + marking)])
+    elif by_folder:
+        note = f"The folders {folders} are not read as splits, so their photos all search each other."
+        return replace(dataset, notes=[*dataset.notes, note])
     else:
-        return replace(dataset, notes=dataset.notes + _unused_split_notes(naming + marking, records))
+        return dataset
     records = [replace(record, split=split) for record, split in zip(records, splits, strict=True)]
     return replace(dataset, records=records, notes=[*dataset.notes, note])
 
@@ -183,14 +190,10 @@ def _split_folders_of(records: Sequence[PhotoRecord]) -> list[str]:
     return found if 2 * found.count("") < len(found) and are_queries_and_gallery(set(found)) else []
 
 
-def _unused_split_notes(headings: Sequence[str], records: Sequence[PhotoRecord]) -> list[str]:
-    if headings:
-        remedy = f"To use it, give --probe-column {shlex.quote(f'split={headings[0]}')}. {_HOW_TO_POOL}"
-        others = f", as does {listed(map(repr, headings[1:]))}" if headings[1:] else ""
-        return [Doubt(f"The column {headings[0]!r} looks like a split{others}. {remedy}")]
-    if folders := set(_split_folders_of(records)) - {""}:
-        return [f"The folders {listed(sorted(folders))} are not read as splits, so their photos all search each other."]
-    return []
+def _unused_split_doubt(headings: Sequence[str]) -> Doubt:
+    others = f", as does {listed(map(repr, headings[1:]))}" if headings[1:] else ""
+    flag = f"--probe-column {shlex.quote(f'split={headings[0]}')}"
+    return Doubt(f"The column {headings[0]!r} looks like a split{others}. To use it, give {flag}. {_HOW_TO_POOL}")
 
 
 def queries_and_gallery(dataset: PhotoDataset) -> tuple[list[PhotoRecord], list[PhotoRecord], list[str]]:

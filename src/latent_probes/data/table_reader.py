@@ -82,7 +82,7 @@ class _DatasetBuilder:
         self._metadata = MetadataColumns()
         self._spare_headings: dict[str, str] = {}  # by `heading_key`
         self._unused_headings: list[str] = []
-        self._possible_splits: list[str] = []
+        self._possible_splits: list[str] = []  # the spare columns with few values
         self._class_numbers: dict[str, str] = {}
         self._found_in_subfolders = 0
         self._table_notes: list[str] = []
