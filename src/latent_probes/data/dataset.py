@@ -27,6 +27,14 @@ class DatasetOptions:
     #: Which folders are the classes: "top" or "leaf". By default a label table decides, or else the top folders.
     classes: str | None = None
     rules: PhotoRules = field(default_factory=PhotoRules)
+    #: Whether all the photos search each other, whatever their splits. `--probe-column split=none` sets it.
+    pooled: bool = False
+
+
+class Doubt(str):
+    """A note that the reading may well be wrong, and how to settle it. `read_dataset` raises it as an error."""
+
+    __slots__ = ()
 
 
 class MetadataColumns:
@@ -58,12 +66,6 @@ class MetadataColumns:
 
     def cell(self, heading: str, row: int, photo: AnyPhoto) -> str:
         return self._bins[heading](photo) if heading in self._bins else self.cells(heading)[row]
-
-    def add_blank_row(self) -> int:
-        """Add a row for the photos that no table lists, and return its number."""
-        self.add_table(1, {})
-        self._loaded.clear()
-        return sum(rows for rows, _ in self._tables) - 1
 
     def add_table(self, rows: int, readers: Mapping[str, ColumnReader]) -> None:
         self._tables.append((rows, {heading_key(heading): reader for heading, reader in readers.items()}))
