@@ -7,7 +7,6 @@ import pytest
 
 from latent_probes import Encoder, Grid, Probe
 from latent_probes.common.photo_rules import PhotoRules
-from latent_probes.data.copies import CopyFinder
 from latent_probes.data.digests import Digests
 from latent_probes.data.manifest import Manifest
 from latent_probes.data.pairs import count_paired, pair_gallery, pair_grids, restore_pair_grids
@@ -25,7 +24,7 @@ class PairGrids(PhotoTrials):
 
     def __init__(self, source: Path, digests: Digests, rules: PhotoRules) -> None:
         self._source, self._digests = source, digests
-        self._grids = cache(partial(pair_grids, source, copies=CopyFinder(digests, rules.copies == "near")))
+        self._grids = cache(partial(pair_grids, source, digests=digests, rules=rules))
 
     def sample(self, seed: int, count: int) -> list[Grid]:
         return self._grids(seed=seed, count=count)
