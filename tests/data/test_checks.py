@@ -9,33 +9,25 @@ from latent_probes.data.gallery import photo_gallery
 from latent_probes.measures.zero_shot import ZeroShot
 from latent_probes.results.baseline import accept
 from support import numbered
-from support.layouts import LABELS, NAMES, by_number, encoded, notes_of, read, save, split, write
+from support.layouts import LABELS, NAMES, by_number, encoded, notes_of, read, save, split
 
 
 def rows(labels):
     return [(numbered.photo(n), labels[n % len(labels)]) for n in LABELS]
 
 
-@pytest.mark.parametrize(
-    ("place", "phrase"),
-    [
-        (lambda n: f"fold{n % 2}/{LABELS[n]}/{n}.png", r"\(fold0, fold1\) hold further folders"),
-        (lambda n: f"{LABELS[n]}/video{n % 6}/{n}.png", "a table with a group column"),
-        (lambda n: f"{['box_train', 'query', 'extra'][n % 3]}/{n}.png", "'box_train', 'query' are named like splits"),
-    ],
-)
-def test_folders_that_may_not_be_the_classes_are_refused_until_they_are_named(tmp_path, place, phrase):
-    with pytest.raises(ProbeError, match=phrase) as caught:
-        read(save(tmp_path, place))
-    assert "--probe-classes top" in str(caught.value)
-    assert by_number(read(tmp_path, classes="top").records) == {n: place(n).split("/")[0] for n in LABELS}
+def test_folders_that_are_named_like_splits_are_refused_until_they_are_called_classes(tmp_path):
+    names = ["box_train", "query", "extra"]
+    with pytest.raises(ProbeError, match=r"'box_train', 'query' are named like splits.*--probe-classes top"):
+        read(save(tmp_path, lambda n: f"{names[n % 3]}/{n}.png"))
+    assert by_number(read(tmp_path, classes="top").records) == {n: names[n % 3] for n in LABELS}
 
 
 @pytest.mark.parametrize(
     ("place", "phrase"),
     [
-        (lambda n: f"{LABELS[n]}/images/{n}.png", "hold further folders"),
-        (lambda n: f"{LABELS[n]}/{f'more{n}/' * (n in (0, 3))}{n}.png", "hold further folders"),
+        (lambda n: f"fold{n % 2}/{LABELS[n]}/{n}.png", "each holds the same subfolders"),
+        (lambda n: f"{LABELS[n]}/video{n % 6}/{n}.png", "hold further folders"),
         (lambda n: f"{['hats', 'masks', 'unlabelled'][n % 3]}/{n}.png", "folders named masks are read as photos"),
         (lambda n: f"{n % 3 - 1}/{n}.png", "4 photo(s) whose label is missing (-1)"),
         (lambda n: f"{LABELS[n]}/{n // 6}_jpg.rf.{n:032x}.png", "6 photo(s) are named like an edit"),
@@ -56,26 +48,6 @@ def test_masks_beside_the_photos_are_left_out(tmp_path, photos, masks, classes):
     dataset = read(tmp_path, classes=classes)
     assert by_number(dataset.records) == LABELS and "are left out" in notes_of(dataset)
     assert len(read(tmp_path, classes=classes, rules=PhotoRules(version=2)).records) == 24
-
-
-@pytest.mark.parametrize("table", ["photos/all.csv", "metadata.csv"])
-@pytest.mark.parametrize(
-    ("heading", "cell", "phrase"),
-    [
-        ("label", lambda n: "ab"[n % 2], "other classes"),
-        ("patient", lambda n: n // 2, "groups"),
-        ("split", split, "splits"),
-        ("label", lambda n: n % 3, None),
-        ("caption", str, None),
-    ],
-)
-def test_a_table_that_contradicts_the_folders_is_refused(tmp_path, table, heading, cell, phrase):
-    root, start = save(tmp_path / "photos", lambda n: f"{LABELS[n]}/{n}.png"), "photos/" * ("/" not in table)
-    write(tmp_path / table, [f"path,{heading}", *(f"{start}{LABELS[n]}/{n}.png,{cell(n)}" for n in LABELS)])
-    if phrase:
-        with pytest.raises(ProbeError, match=f"csv gives these photos {phrase}.*--probe-classes top"):
-            read(root)
-    assert by_number(read(root, classes="top" if phrase else None).records) == LABELS
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,7 @@ from support.layouts import (
 from support.needs import lacking
 
 
-def test_nested_folders_are_read_by_top_by_leaf_or_from_their_list_file(tmp_path):
+def test_nested_folders_are_remarked_on_and_read_by_leaf_or_from_their_list_file(tmp_path):
     def place(n):
         return f"{split(n)}/{['Pets/Indoor', 'Pets', 'Wild'][n % 3]}/{LABELS[n]}/secret{n}.png"
 
@@ -40,14 +40,9 @@ def test_nested_folders_are_read_by_top_by_leaf_or_from_their_list_file(tmp_path
         write(tmp_path / "notes.txt", ["Taken in May."]),
         write(tmp_path / "train/Wild/owl/secret5.txt", ["secret5 secret8"]),
     )
-    with pytest.raises(
-        ProbeError, match=r"\(Pets, Wild\) hold further.*--probe-classes leaf.*--probe-classes top"
-    ) as top:
-        read(tmp_path)
-    assert "secret" not in str(top.value)
-    top, leaf = read(tmp_path, classes="top"), read(tmp_path, classes="leaf")
+    top, leaf = read(tmp_path), read(tmp_path, classes="leaf")
     assert "12 photos in 2 classes ('Pets', 'Wild') and no groups: 3 queries and a gallery of 9" in notes_of(top)
-    assert "are not used: all.txt." in notes_of(top)
+    assert "--probe-classes leaf" in notes_of(top) and "are not used: all.txt." in notes_of(top)
     assert "secret" not in notes_of(top) and "owl" not in notes_of(top)
     assert by_number(leaf.records) == LABELS and query_and_gallery_numbers(leaf) == SPLIT
     with pytest.raises(ProbeError, match=r"no header row.*--probe-column path=1"):

@@ -6,7 +6,6 @@ and a `Doubt` stops the run. Notes go in reports, so none names a photo's file.
 
 from __future__ import annotations
 
-import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -14,12 +13,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from latent_probes.common.photo_rules import NO_LABEL_WORDS
-from latent_probes.data.dataset import DatasetOptions, Doubt, PhotoDataset
+from latent_probes.data.dataset import DatasetOptions, Doubt
 from latent_probes.data.files import EDITS, TABLES, TEXTS, VIDEOS
 from latent_probes.data.splits import are_queries_and_gallery, split_kind
 from latent_probes.data.tables import MISSING, Table, canonical, folded, unify_spelling
 from latent_probes.errors import listed
-from latent_probes.stimuli.images import Photo
 
 #: Limits on looking for a list of photos among a folder's text files.
 _MAX_TEXT_FILES, _MAX_BYTES_READ = 50, 2**16
@@ -31,46 +29,31 @@ _MAYBE_MISSING = {*NO_LABEL_WORDS, *map(folded, MISSING)}
 def nested_folder_notes(
     files_by_folder: Mapping[tuple[str, ...], Sequence[Path]], depth: int, classes: str | None
 ) -> list[str]:
-    """A `Doubt` if most photos are in top folders that divide further, and a warning if only some lie deeper.
-
-    `depth` counts the parts of a top class folder's path.
-    """
+    """Warn where nested folders leave the classes in doubt. `depth` counts the parts of a top class folder's path."""
     if classes == "leaf":
         return _repeated_leaf_notes(files_by_folder, depth)
     if classes:
         return []
     leaves: set[str] = set()
-    in_divided_folders = 0
-    for files in files_by_folder.values():
-        paths = Counter(file.parts[depth:-1] for file in files)
-        nested = {path: _without_splits(path) for path in paths if _without_splits(path)}
-        leaves |= {path[-1] for path in nested}
-        if len(set(nested.values())) > 1:
-            in_divided_folders += sum(paths[path] for path in nested)
+    subfolders: dict[str, set[str]] = defaultdict(set)
+    for parts, files in files_by_folder.items():
+        nested = [file for file in files if len(file.parts) > depth + 1]
+        leaves |= {file.parts[-2] for file in nested}
+        subfolders[parts[-1]] |= {file.parts[depth] for file in nested}
     if not leaves:
         return []
-    note = (
-        f"The top folders ({listed(sorted({parts[-1] for parts in files_by_folder}))}) hold further folders. "
-        f"If the {len(leaves):,} innermost folder name(s) are the classes, give --probe-classes leaf."
-    )
-    if 2 * in_divided_folders <= sum(map(len, files_by_folder.values())):
-        return [note]
+    all_alike = len(subfolders) > 1 and len(set(map(frozenset, subfolders.values()))) == 1
     return [
-        Doubt(
-            f"{note} If the top folders are, give --probe-classes top. If each inner folder is one patient or video, "
-            "list the photos in a table with a group column."
-        )
+        f"The top folders ({listed(sorted(subfolders))}) are taken for the classes, but "
+        f"{'each holds the same subfolders' if all_alike else 'they hold further folders'}. "
+        f"To take the {len(leaves):,} innermost folder name(s) instead, give --probe-classes leaf."
     ]
-
-
-def _without_splits(parts: Sequence[str]) -> tuple[str, ...]:
-    return tuple(part for part in parts if not split_kind(part))
 
 
 def _repeated_leaf_notes(folders: Iterable[tuple[str, ...]], depth: int) -> list[str]:
     paths_by_name = defaultdict(set)
     for parts in folders:
-        paths_by_name[parts[-1]].add(_without_splits(parts[depth - 1 :]))
+        paths_by_name[parts[-1]].add(tuple(part for part in parts[depth - 1 :] if not split_kind(part)))
     repeated = sorted(name for name, paths in paths_by_name.items() if len(paths) > 1)
     if not repeated:
         return []
@@ -105,31 +88,6 @@ def other_table_notes(tables: Sequence[Path]) -> list[str]:
         return []
     names = listed(dict.fromkeys(table.name for table in tables), 8)
     return [f"These may be label tables, and are not used: {names}. To use one, give it as the photos."]
-
-
-def contradiction_notes(by_folders: PhotoDataset, by_table: PhotoDataset) -> list[str]:
-    """A `Doubt` if a table that was not read gives the folders' photos other classes, or groups or splits."""
-    ours, theirs = (
-        {os.path.abspath(one.photo.path): one for one in dataset.records if isinstance(one.photo, Photo)}  # noqa: PTH100
-        for dataset in (by_folders, by_table)
-    )
-    shared = [(ours[file], theirs[file]) for file in ours.keys() & theirs.keys()]
-    labels = {(one.label, other.label) for one, other in shared if other.label}
-    if any(len(set(side)) < len(labels) for side in zip(*labels, strict=True)):
-        what = "other classes than the folders do"
-    elif len({other.group for _, other in shared}) < len(shared):
-        what = "groups"
-    elif are_queries_and_gallery({other.split for one, other in shared if not one.split}):
-        what = "splits"
-    else:
-        return []
-    how = "give it as the photos" + ("" if by_table.labelled else ", with --probe-classes top or leaf")
-    return [
-        Doubt(
-            f"{Path(by_table.name).name} gives these photos {what}. To use it, {how}. "
-            "To go by the folders alone, give --probe-classes top."
-        )
-    ]
 
 
 def passed_over_notes(files: Sequence[Path]) -> list[str]:

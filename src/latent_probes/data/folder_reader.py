@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -13,7 +12,6 @@ from typing import TypeAlias
 
 from latent_probes.data.checks import (
     MASK_FOLDERS,
-    contradiction_notes,
     mask_folder_notes,
     nested_folder_notes,
     other_table_notes,
@@ -34,8 +32,6 @@ _LABEL_TABLES = [f"{stem}.{suffix}" for stem in ("metadata", "labels") for suffi
 _IMAGE_FOLDER = re.compile("(jpeg)?images?|imgs?|photos|pictures", re.IGNORECASE)
 #: If a split's only folder has such a name, or it has no folder, its photos are unlabelled.
 _GENERIC_FOLDER = re.compile(f"{_IMAGE_FOLDER.pattern}|data|unlabell?ed|", re.IGNORECASE)
-#: Limits on reading a folder's other tables, to see whether they contradict its folders.
-_MAX_OTHER_TABLES, _MAX_OTHER_TABLE_BYTES = 8, 10**8
 
 #: The files in each class folder, by the parts of that folder's path.
 _FilesByFolder: TypeAlias = dict[tuple[str, ...], list[Path]]
@@ -85,21 +81,16 @@ def dataset_from_folder(root: Path, sliced_by: Sequence[str], options: DatasetOp
     notes += passed_over_notes([file for file in passed_over if not has_image_suffix(file.name)])
     notes += other_table_notes(others)
     if tables[0].verbatim and not options.classes:
-        notes += _check_other_tables(root, dataset, others, options)
+        notes += _table_above_notes(root)
     notes += mask_folder_notes(root, [file for file in folder.images if file in used])
     return replace(dataset, notes=notes, passed_over=passed_over)
 
 
-def _check_other_tables(root: Path, dataset: PhotoDataset, files: list[Path], options: DatasetOptions) -> list[str]:
-    """Compare the folders' classes with these tables, and with any label table in the folder above."""
-    above = [file for name in _LABEL_TABLES if (file := root.absolute().parent / name).is_file()][:1]
-    for file in (above + files)[:_MAX_OTHER_TABLES] if dataset.labelled else []:
-        with suppress(DataError, OSError):  # it is no table of these photos
-            if file.stat().st_size <= _MAX_OTHER_TABLE_BYTES:
-                by_table = dataset_from_tables([read_photo_table(file, options)], (), options)
-                if doubts := contradiction_notes(dataset, by_table):
-                    return doubts
-    return [f"The folder above has {file.name}, which is not used. To use it, give it as the photos." for file in above]
+def _table_above_notes(root: Path) -> list[str]:
+    for name in _LABEL_TABLES:
+        if (root.absolute().parent / name).is_file():
+            return [f"The folder above has {name}, which is not used. To use it, give it as the photos."]
+    return []
 
 
 def _list_root(root: Path, *, by_leaf: bool) -> _Folder:
