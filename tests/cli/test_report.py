@@ -3,6 +3,7 @@
 import pytest
 
 from latent_probes import evaluate, read_results
+from latent_probes.cli import main
 from latent_probes.common import limits
 from support import toys
 from support.project import QUICK, cells, toy
@@ -57,6 +58,27 @@ def test_a_second_encoder_replaces_or_is_added_and_merged_results_must_hold_both
     assert not read_results(project.path / "merged/results.json").passed
     project.cli("report", "a", "b", "-o", "merged").expect(0)
     project.cli("compare", "two.json", "merged/results.json").expect(0, "The gate passes")
+
+
+@pytest.mark.parametrize("gated", [True, False], ids=["gated jobs", "ungated jobs"])
+@pytest.mark.parametrize("kept", [["a"], ["a", "b"]], ids=" and ".join)
+def test_merged_results_must_hold_every_probe_though_one_job_need_not(project, monkeypatch, gated, kept):
+    monkeypatch.chdir(project.path)
+    model, probes = {"m": toys.colour_and_shape}, {"a": ANALOGY, "b": "hue.transfer", "c": SPATIAL}
+    job(project, "whole", model, list(probes.values()), trials=8, save_baseline="base.json")
+    for folder, probe in probes.items():
+        job(project, folder, model, [probe], trials=8, baseline="base.json" if gated else None)
+
+    def compared(*folders, flags=()):
+        assert main(["report", *folders, "-o", "merged"]) == 0
+        return main(["compare", "base.json", "merged/results.json", *flags])
+
+    assert main(["compare", "base.json", "a/results.json"]) == 0
+    assert compared(*kept) == 1
+    verdict = read_results("merged/results.json").gate
+    assert verdict.passed != gated and (not gated or (SPATIAL in verdict.reasons[0] and not verdict.notes))
+    assert compared(*kept, flags=[f"--probe-direction={probes[lost]}=ignored" for lost in "bc"]) == 0
+    assert compared(*probes) == 0
 
 
 @pytest.mark.parametrize(

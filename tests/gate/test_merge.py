@@ -47,6 +47,18 @@ def test_a_sweep_in_two_jobs_is_judged_as_one(steps, with_baseline):
     assert merged.sweeps == serial.sweeps and sorted(merged.gate.reasons) == sorted(serial.gate.reasons)
 
 
+def test_a_step_whose_other_job_was_lost_is_not_shipped():
+    def job(name, probe, hits):
+        results = results_of([cell(probe, name, np.where(np.arange(64) < hits, 0.1, -0.1))], sweep="s")
+        results.run.jobs = [Job(cells={name: [probe]}, known=["goal", "other"])]
+        return judge(results, None, Policy(goal="goal"))
+
+    jobs = {"a": job("s/1", "goal", 20), "b": job("s/1", "other", 64), "c": job("s/2", "goal", 64)}
+    merged = merge_and_judge(jobs)
+    assert not merged.passed and merged.sweeps[0].recommended is None
+    assert merge_and_judge(jobs | {"d": job("s/2", "other", 64)}).sweeps[0].recommended == "s/2"
+
+
 def test_a_ruling_is_the_same_alone_among_other_probes_among_other_checkpoints_and_merged():
     """The fall is only just significant."""
     margins = np.full(128, 0.1)

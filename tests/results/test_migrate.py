@@ -56,6 +56,21 @@ def test_a_search_and_a_comparison_of_release_0_2_gain_their_figures():
     assert [c.figures[0].interval for c in results.comparison] == [c.score.interval for c in results.comparison]
 
 
+@pytest.mark.parametrize(
+    ("run", "merged", "left_out"),
+    [
+        ({"has_baseline": True, "encoders_left_out": ["b"]}, False, ["b"]),
+        ({"encoders_left_out": None}, False, None),
+        ({"encoders_left_out": []}, True, []),
+        ({"has_baseline": True, "encoders_left_out": [], "jobs": [{}, {}]}, True, []),
+        ({"has_baseline": True, "encoders_left_out": [], "encoders_missing": ["b"]}, True, ["b"]),
+    ],
+)
+def test_an_earlier_releases_merge_is_known_for_one(run, merged, left_out):
+    migrated = migrate({"run": run})["run"]
+    assert (migrated["merged"], migrated["encoders_left_out"]) == (merged, left_out)
+
+
 def test_an_embedded_baseline_is_migrated():
     baseline = read_file(FORMATS / "1-0.3.0-results.json").baseline
     assert {result.topic for result in baseline.results} == {"Your photos", "Shape and position"}

@@ -11,6 +11,7 @@ from latent_probes.gate.compare import ROUNDING, compare, rule_on_figure, signif
 from latent_probes.gate.policy import Policy
 from latent_probes.gate.ranking import TIED_SCORES
 from latent_probes.gate.references import steps_of
+from latent_probes.gate.selection import missing_from_merge
 from latent_probes.results.anchors import decode_anchors
 from latent_probes.results.results import Compression, CompressionEffect, Gain, Results, Sweep
 from latent_probes.results.schema import Comparison, FigureChange, ProbeResult
@@ -48,6 +49,7 @@ def _failing_encoders(results: Results) -> set[str]:
     failing |= results.faults().keys()
     failing |= {result.encoder for result in results.results if result.falls_short}
     failing |= {gap.encoder for gap in results.gaps if gap.required or gap.status == "error"}
+    failing |= {gap.encoder for gap in missing_from_merge(results)}
     failing |= {claim.encoder for claim in results.extensions if claim.surprise or claim.error}
     failing |= {test.encoder for test in results.failed_tests if test.encoder}
     return failing

@@ -34,10 +34,8 @@ def judge(results: Results, baseline: Results | None, policy: Policy) -> Results
     for encoder in judged.encoders:
         gate.rule_on_vectors(encoder)
 
-    run, unmatched = judged.run, gate.unmatched_baseline_encoders()
-    if baseline and run.encoders_left_out is None:
-        run.encoders_left_out = unmatched
-    run.encoders_missing = [name for name in unmatched if name not in (run.encoders_left_out or [])]
+    run = judged.run
+    run.encoders_left_out = gate.unmatched_baseline_encoders() if baseline else None
     run.has_baseline = baseline is not None
     run.against = gate.against
     run.policy = policy.model_dump()
@@ -208,8 +206,7 @@ class _Gate:
 
     def unmatched_baseline_encoders(self) -> list[str]:
         """The baseline's encoders that no column of the run is gated against."""
-        if self.baseline is None:
-            return []
+        assert self.baseline is not None
         matched = {reference.name for reference in self.references.values()}
         names = dict.fromkeys(result.encoder for result in self.baseline.results)
         return [name for name in names if name not in matched and not self.baseline.encoders[name].compressed]

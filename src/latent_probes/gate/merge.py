@@ -23,22 +23,20 @@ def merge_and_judge(parts: Mapping[str, Results]) -> Results:
 
     Their own verdicts are not enough: a sweep has only one first step, and one job may have what another lacks.
     """
-    merged = merge(parts)
-    if len(parts) == 1:
-        return conclude(merged)
+    merged, (first, *others) = merge(parts), parts.values()
+    if not others:  # it may be all that is left of several jobs, unless it covers its whole baseline
+        is_whole = first.run.has_baseline and not (first.left_out or first.run.encoders_left_out)
+        return conclude(first if is_whole else merged)
     _require_named_sweeps(parts)
     if any(part.run.policy is None for part in parts.values()):  # from before release 0.3: it cannot be judged again
         _require_unsplit_sweeps(parts)
         return conclude(merged)
 
-    # `merge` has already found the baseline's encoders that no job ran, and its answer must survive the judge.
-    baseline, missing = _common_baseline(parts), merged.run.encoders_missing
-    merged.run.encoders_left_out = [name for name in baseline.encoders if name not in missing] if baseline else []
+    baseline = _common_baseline(parts)
     judged = judge(merged, baseline, _common_policy(parts))
-    judged.run.encoders_left_out, judged.run.encoders_missing = [], missing
     if baseline is None:
         _require_same_trials(judged)
-    return conclude(judged)
+    return judged
 
 
 def _common_baseline(parts: Mapping[str, Results]) -> Results | None:

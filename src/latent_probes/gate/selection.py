@@ -10,8 +10,9 @@ import re
 from collections.abc import Callable, Sequence
 from fnmatch import fnmatch
 
-from latent_probes.results.results import Job, Selection
-from latent_probes.results.schema import ProbeResult
+from latent_probes.gate.policy import Policy
+from latent_probes.results.results import Job, Results, Selection
+from latent_probes.results.schema import MissingResult, ProbeResult
 
 #: A word of a -m or -k expression, with any marker arguments such as `(name="x")`.
 _WORD = re.compile(r"""([\w:+\-.\[\]\\/]+)(?:\s*\(\s*\w+\s*=(?:"[^"]*"|'[^']*'|[^()"'])*\))?""")
@@ -36,6 +37,14 @@ def was_selected(jobs: Sequence[Job], probe: str, encoder: str, old: ProbeResult
         if probe not in job.known and includes(job.selection, probe, encoder, markers, test):
             return True
     return False
+
+
+def missing_from_merge(results: Results) -> list[MissingResult]:
+    """The gated cells that no merged job ran. No selection excuses them, since the job that had them may be lost."""
+    if not results.run.merged:
+        return []
+    policy = Policy.model_validate(results.run.policy or {})
+    return [gap for gap in results.left_out if gap.required or policy.direction(gap.probe) != "ignored"]
 
 
 def includes(selection: Selection, probe: str, encoder: str, markers: Sequence[str], test: str | None) -> bool:

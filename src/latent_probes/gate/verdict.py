@@ -12,6 +12,7 @@ from typing import TypeAlias
 from latent_probes.errors import listed
 from latent_probes.gate.advice import compression, sweeps
 from latent_probes.gate.ranking import probe_leads, ranking
+from latent_probes.gate.selection import missing_from_merge
 from latent_probes.gate.vectors import SAME_INDEX, reindexing
 from latent_probes.results.formatting import (
     NOTHING_MEASURED,
@@ -134,8 +135,13 @@ def _run_reasons(results: Results) -> list[str]:
     """The reasons that belong to no probe's cell."""
     claims = results.claims + results.extensions
     reasons = []
-    if missing := results.run.encoders_missing:
+    if results.run.merged and (missing := results.run.encoders_left_out):
         reasons.append(f"The baseline has {listed(missing, 12)}, which these results lack. Merge every job's results.")
+    if cells := [(gap.probe, gap.encoder) for gap in missing_from_merge(results)]:
+        reasons.append(
+            f"No job ran {_list_cells(results, cells)}. Merge every job's results, or give --probe-direction "
+            "PROBE=ignored for a probe that no job is meant to run."
+        )
     reasons += [
         f"The claim {claim.claim} of {results.label(claim.encoder)} is {claim.status}, which is a surprise."
         for claim in claims
@@ -188,12 +194,14 @@ def _list_cells(results: Results, cells: list[Cell]) -> str:
 
 
 def _left_out_notes(results: Results) -> list[str]:
+    missing = missing_from_merge(results)
+    left_out = [gap for gap in results.left_out if gap not in missing]
     notes = []
-    if required := [(gap.probe, gap.encoder) for gap in results.left_out if gap.required]:
+    if required := [(gap.probe, gap.encoder) for gap in left_out if gap.required]:
         notes.append(f"Required, but not selected in this run: {_list_cells(results, required)}.")
-    if optional := [(gap.probe, gap.encoder) for gap in results.left_out if not gap.required]:
+    if optional := [(gap.probe, gap.encoder) for gap in left_out if not gap.required]:
         notes.append(f"Left out on purpose, and not gated: {_list_cells(results, optional)}.")
-    if encoders := results.run.encoders_left_out:
+    if not results.run.merged and (encoders := results.run.encoders_left_out):
         notes.append(f"The baseline's encoders that this job left out: {', '.join(encoders)}.")
     return notes
 

@@ -20,7 +20,7 @@ from latent_probes.results.schema import Block, CellRecord, EncoderInfo, ProbeRe
 #: The fields of `RunInfo` that a baseline does not keep.
 _OF_ONE_RUN = {
     *("started", "probe_tests", "deselected", "jobs", "notes", "checkpoints", "saves_baseline"),
-    *("has_baseline", "against", "goal", "policy", "encoders_left_out", "encoders_missing"),
+    *("has_baseline", "against", "goal", "policy", "merged", "encoders_left_out", "encoders_missing"),
     *("commit", "branch", "merged_commits"),
 }
 #: Accepting results reports a fall from this size on, which is the smallest that three decimals show.

@@ -141,7 +141,7 @@ def merge(parts: Mapping[str, Results]) -> Results:
         run.goal = run.goal or part.run.goal
     if not total.encoders:
         raise ProbeError(f"{', '.join(parts)} holds no results. Give the results.json of a run.")
-    run.encoders_left_out, run.encoders_missing = [], _run_by_no_job(list(parts.values()), total)
+    run.merged, run.encoders_left_out = True, _run_by_no_job(list(parts.values()), total)
     _merge_origins(run, [part.run for part in parts.values()])
     return total
 
@@ -177,7 +177,7 @@ def side_by_side(parts: Mapping[str, Results]) -> Results:
 
 def _run_by_no_job(parts: list[Results], total: Results) -> list[str]:
     """The baseline's encoders that one job left to the others, and that none of them ran."""
-    expected = [name for part in parts for name in [*(part.run.encoders_left_out or []), *part.run.encoders_missing]]
+    expected = [name for part in parts for name in part.run.encoders_left_out or []]
     present = total.encoders.keys() | {comparison.against for comparison in total.comparison}
     return [name for name in dict.fromkeys(expected) if name not in present]
 

@@ -53,6 +53,8 @@ def migrate(data: Json) -> Json:
     """
     data = _map_rows(data, "results", _migrate_result)
     data = _map_rows(data, "comparison", _migrate_comparison)
+    if isinstance(data.get("run"), dict):
+        data["run"] = _migrate_run(data["run"])
     results = data.get("results")
     for key in ("gaps", "left_out"):
         data = _map_rows(data, key, lambda gap: _migrate_gap(gap, results or []))
@@ -66,6 +68,15 @@ def _map_rows(data: Json, key: str, migrate_row: Callable[[Json], Json]) -> Json
     if not isinstance(data.get(key), list):
         return dict(data)
     return data | {key: [migrate_row(row) if isinstance(row, dict) else row for row in data[key]]}
+
+
+def _migrate_run(run: Json) -> Json:
+    """Before 0.4, a merge left several jobs, `encoders_missing`, or a list in `encoders_left_out` with no baseline."""
+    if "merged" in run:
+        return run
+    left_out, missing = run.get("encoders_left_out"), run.get("encoders_missing", [])
+    merged = len(run.get("jobs", [])) > 1 or bool(missing) or (left_out == [] and not run.get("has_baseline"))
+    return run | {"merged": merged, "encoders_left_out": [*(left_out or []), *missing] if missing else left_out}
 
 
 def _migrate_result(result: Json) -> Json:

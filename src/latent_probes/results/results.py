@@ -76,10 +76,10 @@ class RunInfo(Record):
     #: Probes that every job left out on purpose.
     deselected: list[str] = []
     jobs: list[Job] = []
-    #: The baseline's encoders that were left out on purpose. None if the job had no baseline: it then excuses any.
+    #: Whether `latent-probes report` merged it. It must then hold all that its baseline has, whatever its jobs chose.
+    merged: bool = False
+    #: The baseline's encoders that it did not run.
     encoders_left_out: list[str] | None = None
-    #: The baseline's encoders that merged results should hold, and lack.
-    encoders_missing: list[str] = []
     #: Whether a baseline was applied.
     has_baseline: bool = False
     #: Whether the results were to be saved as a baseline.

@@ -51,5 +51,4 @@ def sole_model(results: Results) -> str | None:
     """
     models = [name for name, info in results.encoders.items() if not info.parent]
     models = [name for name in models if not results.encoders[name].control] or models
-    has_others = results.run.encoders_left_out or results.run.encoders_missing
-    return models[0] if len(models) == 1 and not has_others else None
+    return models[0] if len(models) == 1 and not results.run.encoders_left_out else None
