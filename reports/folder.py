@@ -7,8 +7,9 @@ import tempfile
 from collections.abc import Collection
 from pathlib import Path
 
+from latent_probes.common.progress import print_to_stderr
 from latent_probes.encoders.cache import Cache
-from latent_probes.errors import ProbeError, one_line
+from latent_probes.errors import ProbeError, listed, one_line
 from latent_probes.reports import benchmark, html, markdown, spreadsheet
 from latent_probes.reports.benchmark import BENCHMARK
 from latent_probes.reports.figures import draw_all
@@ -19,9 +20,11 @@ from latent_probes.reports.written_files import (
     RECORD,
     RESULTS,
     SUMMARY,
-    foreign_files,
+    UnrecordedFiles,
+    record_of,
     report_names,
-    write_record,
+    unrecorded_files,
+    with_record,
 )
 from latent_probes.results.io import write_atomically, write_results
 from latent_probes.results.outputs import InputFiles, free_name, require_not_input
@@ -44,19 +47,34 @@ def require_apart(folder: Path, inputs: InputFiles, new: Collection[str] = ()) -
     require_not_input(report_files(folder, new), inputs, f"{other_folder}. {keep}")
 
 
-def check_folder(folder: Path, new: Collection[str] = (), *, keep_results: bool = False) -> None:
-    """Fail if the report could not be saved, or would replace a file that no report wrote. Call it before the run."""
+def check_folder(folder: Path, new: Collection[str] = (), kept: Collection[str] = ()) -> UnrecordedFiles:
+    """Fail if the report could not be saved, or would replace a file that no report wrote. Call it before the run.
+
+    `kept` names the files that this report will leave as they are.
+    """
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
-        foreign = [name for name in foreign_files(folder, new) if not (keep_results and name == RESULTS)]
+        found = unrecorded_files(folder, new)
     except OSError as error:
         raise ProbeError(f"Cannot write the report to {folder} ({one_line(error)}). Choose another folder.") from error
-    if foreign:
+    if foreign := [name for name in found.foreign if name not in kept]:
         raise ProbeError(
             f"{folder / foreign[0]} was not written by a report, or has been edited since, and would be overwritten. "
             "Move it, or choose another folder."
         )
+    return found
+
+
+def _back_up(folder: Path, names: Collection[str]) -> None:
+    """The copies are hidden, and have another suffix, so that they are neither published nor taken for results."""
+    backups = []
+    for file in (folder / name for name in names):
+        backups.append(free_name(file.with_name(f".{file.name}.bak")))
+        write_atomically(backups[-1], file.read_bytes())
+    if backups:
+        kept = listed((backup.relative_to(folder) for backup in backups), 4)
+        print_to_stderr([f"The earlier report in {folder} cannot be checked for edits, so it is kept as {kept}."])
 
 
 def write_report(
@@ -72,23 +90,25 @@ def write_report(
     sections = all_sections(results)
     new = [name for section in sections for name in section.files]
     require_apart(folder, inputs, new)
-    check_folder(folder, new, keep_results=keep_results)
+    kept = [RESULTS] if keep_results else []
+    found = check_folder(folder, new, kept)
+    _back_up(folder, [name for name in found.unverified if name not in kept])
 
     if not keep_results:
         write_results(results, folder / RESULTS)
-    stale = [name for name in report_names(folder) if name not in (RESULTS, SUMMARY, MATRIX, PAGE)]
-    for name in [*stale, PAGE, RECORD]:
-        (folder / name).unlink(missing_ok=True)
-    summary = markdown.render(results, sections)
-    write_atomically(folder / SUMMARY, summary)
-    write_atomically(folder / MATRIX, spreadsheet.render(results))
-    write_atomically(folder / BENCHMARK, benchmark.render(results))
-    files = draw_all(sections, store or Cache(None)) | spreadsheet.table_files(sections)
-    # The page comes before its files: if the process dies before the record is written, it shows that they are ours.
-    write_atomically(folder / PAGE, html.render(results, files, sections))
-    for name, content in files.items():
+    for name in [*reversed(report_names(folder)), RECORD]:  # the records go last
+        if name != RESULTS:
+            (folder / name).unlink(missing_ok=True)
+    summary, embedded = markdown.render(results, sections), draw_all(sections, store or Cache(None))
+    embedded |= spreadsheet.table_files(sections)
+    texts = {SUMMARY: summary, MATRIX: spreadsheet.render(results), BENCHMARK: benchmark.render(results)}
+    files = {name: text.encode(errors="replace") for name, text in texts.items()} | embedded
+    results_are_ours = not keep_results or RESULTS not in found.unverified + found.foreign
+    recorded = files | ({RESULTS: (folder / RESULTS).read_bytes()} if results_are_ours else {})
+    page = with_record(html.render(results, embedded, sections).encode(errors="replace"), recorded)
+    # The page comes first, since it holds the record: if the process dies, the files after it are still known as ours.
+    for name, content in {PAGE: page, **files, RECORD: record_of(recorded | {PAGE: page})}.items():
         write_atomically(folder / name, content)
-    write_record(folder, files)
     if job_summary := os.environ.get("GITHUB_STEP_SUMMARY"):
         _add_to_job_summary(Path(job_summary), summary, replaces)
     return summary

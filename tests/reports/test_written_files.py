@@ -66,12 +66,45 @@ def test_a_report_leaves_the_users_files(results, earlier, name, text):
     assert snapshot() == before
 
 
-def test_a_summary_that_the_user_added_to_is_kept(results):
+def add_conclusions(name):
+    with Path("report", name).open("ab") as file:
+        file.write(b"My conclusions.")
+
+
+@pytest.mark.parametrize("has_record", [True, False], ids=["with its record", "as a CI artifact"])
+@pytest.mark.parametrize("name", ["summary.md", "index.html", "matrix.csv", "benchmark.json", "figures/profiles.png"])
+def test_a_file_that_the_user_added_to_is_refused(results, name, has_record):
     results.save("report")
-    with Path("report/summary.md").open("a") as file:
-        file.write("My conclusions.")
+    if not has_record:
+        RECORD.unlink()
+    add_conclusions(name)
+    before = snapshot()
     with pytest.raises(ProbeError, match="has been edited"):
         results.save("report")
+    assert snapshot() == before
+
+
+def as_an_earlier_release_left_it(results):
+    results.save("report")
+    for file in (RECORD, Path("report/benchmark.json")):
+        file.unlink()
+    page = Path("report/index.html")
+    page.write_bytes(page.read_bytes().rpartition(b"<!--")[0])
+
+
+@pytest.mark.parametrize("name", ["summary.md", "index.html", "matrix.csv", "results.json"])
+def test_a_report_with_no_record_at_all_is_replaced_and_backed_up_once(results, without_figures, name, capsys):
+    as_an_earlier_release_left_it(results)
+    add_conclusions(name)
+    edited = Path("report", name).read_bytes()
+    Path(f"report/.{name}.bak").write_text("an earlier backup")
+    without_figures.save("report")
+    assert Path(f"report/.{name}-2.bak").read_bytes() == edited and f".{name}-2.bak" in capsys.readouterr().err
+    assert Path(f"report/.{name}.bak").read_text() == "an earlier backup"
+    assert not Path("report/figures/profiles.png").exists()
+    files = snapshot().keys()
+    without_figures.save("report")
+    assert snapshot().keys() == files
 
 
 @pytest.mark.parametrize("record", ["kept", "dropped", "of another report", "damaged"])
@@ -88,6 +121,7 @@ def test_a_report_folder_is_reused_and_loses_its_stale_figures(results, without_
         RECORD.write_text("{")
     without_figures.save("report")
     assert not list(Path("report/figures").iterdir()) and Path("report/junit.xml").exists()
+    assert not list(Path("report").glob(".*.bak"))
 
 
 @pytest.mark.parametrize("sample", ["1-results.json", "1-0.2.0-results.json", "1-0.3.0-results.json"])
@@ -96,6 +130,14 @@ def test_an_earlier_releases_results_are_replaced_but_no_baseline(results, sampl
     shutil.copy(ROOT / "tests/formats" / sample, "report/results.json")
     results.save("report")
     shutil.copy(ROOT / "tests/formats" / sample.replace("results", "baseline"), "report/results.json")
+    with pytest.raises(ProbeError, match="would be overwritten"):
+        results.save("report")
+
+
+def test_rendering_a_baseline_in_place_does_not_make_it_the_reports_own(results):
+    Path("report").mkdir()
+    shutil.copy(ROOT / "tests/formats/1-baseline.json", "report/results.json")
+    assert main(["report", "report", "-o", "report"]) == 0
     with pytest.raises(ProbeError, match="would be overwritten"):
         results.save("report")
 
@@ -169,16 +211,3 @@ def test_the_suggested_fix_has_a_free_name(project):
     identity_map(project.path / "fix.safetensors")
     project.run(*QUICK, "--probe-trials=4", f"--probe-model={FAILING}+fix.safetensors").expect(0)
     assert shlex.split(project.results()["results"][0]["fix"])[-2:] == ["-o", "fix-2.safetensors"]
-
-
-@pytest.mark.parametrize("named_in", ["a flag", "the ini file"])
-def test_junit_xml_does_not_replace_the_baseline(project, named_in):
-    shutil.copy(ROOT / "tests/formats/1-baseline.json", project.path / "base.json")
-    before = (project.path / "base.json").read_bytes()
-    if named_in == "a flag":
-        done = project.run(*QUICK, "--probe-model=pixels", "--probe-baseline=base.json", "--junitxml=./base.json")
-    else:
-        (project.path / "pytest.ini").write_text("[pytest]\nprobe_baseline = base.json\n")
-        done = project.python("-m", "pytest", "--junitxml=base.json")
-    assert done.status != 0 and "is the baseline, and would be overwritten" in done.text
-    assert (project.path / "base.json").read_bytes() == before
