@@ -8,7 +8,8 @@ import pytest
 
 from latent_probes.options.declarations import MARKERS, OPTIONS, add_flag
 from latent_probes.session import PAYLOAD, REPORTER, SESSION_FIXTURE
-from latent_probes.session.ini import INI_KEYS, any_is_set, junit_file
+from latent_probes.session.ini import INI_KEYS, any_is_set
+from latent_probes.session.pytest_outputs import require_inputs_are_safe
 
 if TYPE_CHECKING:
     from latent_probes.session.state import ProbeSession
@@ -29,7 +30,13 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
 
 
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    """The last hook before pytest opens the file of --debug, which empties it."""
+    require_inputs_are_safe(early_config, early_config.known_args_namespace)
+
+
 def pytest_configure(config: pytest.Config) -> None:
+    require_inputs_are_safe(config, config.option)  # a plugin that a conftest.py loads misses the hook above
     for name, text in MARKERS.items():
         config.addinivalue_line("markers", f"{name}: {text}")
     if config.option.markers:
@@ -48,12 +55,6 @@ def _has_probe_flag(config: pytest.Config) -> bool:
     return config.option.probe_suite or any(config.getoption(key) is not None for key in INI_KEYS)
 
 
-def _junit_may_replace_an_input(config: pytest.Config) -> bool:
-    """Whether --junitxml names an existing file that is not XML, in a project whose settings may name inputs."""
-    file = junit_file(config)
-    return file is not None and file.is_file() and file.resolve().suffix != ".xml" and any_is_set(config, INI_KEYS)
-
-
 def _session_of(config: pytest.Config) -> ProbeSession:
     from latent_probes.session.start import session_of
 
@@ -68,7 +69,7 @@ def pytest_sessionstart(session: pytest.Session) -> None:
     if hasattr(config, "workerinput"):
         if PAYLOAD in config.workerinput or any_is_set(config, gate_keys):
             _session_of(config)
-    elif _has_probe_flag(config) or _junit_may_replace_an_input(config):
+    elif _has_probe_flag(config):
         if error := _session_of(config).settings_error:
             raise pytest.UsageError(error)
     elif config.pluginmanager.has_plugin("dsession"):  # an xdist controller collects no tests itself

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from pathlib import Path
 from typing import Any
 
@@ -35,12 +34,6 @@ def ini_value(config: pytest.Config, key: str) -> Any:
 
 def any_is_set(config: pytest.Config, keys: list[str]) -> bool:
     return any(ini_value(config, key) not in (None, "", []) for key in keys)
-
-
-def junit_file(config: pytest.Config) -> Path | None:
-    """The file that --junitxml names, expanded as pytest expands it."""
-    text = config.getoption("xmlpath", None)
-    return Path(os.path.expandvars(text)).expanduser() if text else None
 
 
 def _is_declared(config: pytest.Config, key: str) -> bool:

@@ -16,12 +16,11 @@ from latent_probes.errors import ProbeError
 from latent_probes.options.declarations import OPTIONS
 from latent_probes.options.settings import settings_from
 from latent_probes.options.values import RawOptions
-from latent_probes.results.outputs import InputFiles, require_not_input
 from latent_probes.runner.derived_columns import add_derived_columns
 from latent_probes.runner.runner import Runner
 from latent_probes.session import REPORTER
 from latent_probes.session.collection import Collector
-from latent_probes.session.ini import ini_value, junit_file, require_known_keys
+from latent_probes.session.ini import ini_value, require_known_keys
 from latent_probes.session.outcomes import OutcomeHooks
 from latent_probes.session.reporting import Reporter, ReportRedactor
 from latent_probes.session.state import ProbeSession
@@ -90,7 +89,6 @@ def _start_controller(session: ProbeSession) -> None:
     session.runner = Runner(settings)
     if settings.cifar and not settings.cifar.exists():
         raise ProbeError(f"{settings.cifar} does not exist. Check --probe-cifar and LATENT_PROBES_CIFAR.")
-    _refuse_junit_over_input(config, session.runner.inputs)
     reporter = Reporter(session)
     reporter.notes += add_derived_columns(session.runner.pool)
     config.pluginmanager.register(reporter, REPORTER)
@@ -99,15 +97,6 @@ def _start_controller(session: ProbeSession) -> None:
         from latent_probes.session.workers import Controller
 
         config.pluginmanager.register(Controller(session), "latent-probes-workers")
-
-
-def _refuse_junit_over_input(config: pytest.Config, inputs: InputFiles) -> None:
-    """Raise a usage error, which stops pytest at once. After an error that is reported later, it writes the XML."""
-    if file := junit_file(config):
-        try:
-            require_not_input([file], inputs)
-        except ProbeError as error:
-            raise pytest.UsageError(str(error)) from error
 
 
 def _worker_runner(config: pytest.Config) -> Runner:
