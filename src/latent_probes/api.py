@@ -20,7 +20,7 @@ from latent_probes.encoders.cached import CachedEncoder
 from latent_probes.encoders.custom import from_factory
 from latent_probes.encoders.engine import Engine
 from latent_probes.encoders.spec import LINE_UP
-from latent_probes.errors import NotApplicableError, ProbeError, UnavailableError, did_you_mean
+from latent_probes.errors import NoSuchOutputError, NotApplicableError, ProbeError, UnavailableError, did_you_mean
 from latent_probes.gate.judge import require_compared
 from latent_probes.options.columns import Column, columns_from
 from latent_probes.options.settings import settings_from
@@ -234,7 +234,7 @@ def _run(runner: Runner, plan: Plan, probes: dict[str, Probe]) -> Results:
                 if runner.needs_search(probe, task.encoder, partial):
                     runner.search(probe, task.encoder, partial)
             except NotApplicableError as error:
-                task.record_missing(partial, "not-applicable", str(error))
+                task.record_missing(partial, "not-applicable", str(error), isinstance(error, NoSuchOutputError))
             except UnavailableError as error:
                 if task.encoder not in runner.settings.compressed:  # a compressed column never fails a run
                     raise

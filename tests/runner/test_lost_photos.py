@@ -90,6 +90,17 @@ def test_a_photo_that_changed_is_left_out_of_both_sides(change, noise, ruling):
     assert figures(results.comparison[0])["recall"][0] == pytest.approx(hits.mean(), abs=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("probe", "options"), [("photos.retrieval", {}), ("photos.retrieval", {"gallery": 120}), ("photos.by_class", {})]
+)
+def test_relabelled_photos_are_lost_and_only_added_ones_are_new(probe, options):
+    rows, model = numbered.rows(np.append(LABELS, 0)), looking_up(clusters(np.append(LABELS, 0), 1))
+    baseline = recorded(model, rows[:240], probes=[probe], **options)
+    today = [row | {"label": "c7"} if index in (0, 9, 20, 100) else row for index, row in enumerate(rows)]
+    results = evaluate(model, photos=today, baseline=baseline, **SEARCH | {"probes": [probe]})
+    assert results.results[0].lost_photos.count > 1 and results.new_photos() == {1: [probe]}
+
+
 class Reciprocal(GalleryMeasure):
     def answer(self, searcher):
         return Answers([Figure("mrr", "MRR", [1 / places[0] for places in searcher.places()])])

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from xml.etree import ElementTree
 
 import pytest
 
@@ -93,6 +94,13 @@ def test_an_xfail_clears_nothing(gated, body):
     own(gated, "elm", "@pytest.mark.xfail", body)
     gated.pytest().expect(1, "1 failed", "The gate fails")
     assert gated.cli("compare", "base.json", "probe-report/results.json").status != 0
+
+
+def test_a_failing_gate_gives_its_reason_once_and_junit_xml_has_it_too(gated):
+    done = gated.pytest("--probe-model=model=py:support.toys:shape_only", "-m", "ash", "--junitxml=junit.xml")
+    assert done.expect(1, "1 failed").text.count("score fell from") == 1
+    failure = ElementTree.parse(gated.path / "junit.xml").find(".//failure").text
+    assert "score fell from" in failure and "changed most" in failure
 
 
 def test_a_cell_in_error_fails_without_a_baseline_too(gated):

@@ -81,7 +81,8 @@ def _corrected_for_steps(results: Results, comparison: Comparison, steps: int) -
     new = results.get(comparison.probe, comparison.encoder)
     if not (old and new and results.run.policy):  # releases before 0.3 stored corrected intervals, and no policy
         return comparison
-    return compare(old, new, Policy.model_validate(results.run.policy), looks=steps)
+    policy = Policy.model_validate(results.run.policy)
+    return compare(old, new, policy, may_lack_figures=bool(comparison.excused_figures), looks=steps)
 
 
 def _score_and_tiebreak(comparison: Comparison) -> list[FigureChange]:

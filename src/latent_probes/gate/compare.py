@@ -50,17 +50,19 @@ def compare(
     *,
     same_weights: bool = False,
     goal: bool = False,
+    may_lack_figures: bool = False,
     looks: int = 1,
 ) -> Comparison:
     """Rule on the change from `old` to `new`. Raise `IncomparableError` if their trials cannot be paired.
 
     With `same_weights`, identical results are unchanged however few their trials. With `goal`, the probe is the one
-    that a sweep is meant to improve, so its share may shift. `looks` is a Bonferroni correction, for a caller that acts
-    on the most extreme of that many comparisons.
+    that a sweep is meant to improve, so its share may shift. With `may_lack_figures`, only the score must be there.
+    `looks` is a Bonferroni correction, for a caller that acts on the most extreme of that many comparisons.
     """
-    policy.require_figures(new.probe, [figure.name for figure in new.figures])
-    changes = _Changes(Pairing.for_gate(old, new), policy, _direction(policy, old, new), looks)
-    reasons = {} if same_weights and changes.is_identical() else changes.outcomes()
+    policy.require_figures(new.probe, [figure.name for figure in old.figures + new.figures])
+    changes = _Changes(Pairing.for_gate(old, new, may_lack_figures), policy, _direction(policy, old, new), looks)
+    is_same_model = same_weights and changes.is_identical()
+    reasons = {} if is_same_model else changes.outcomes()
     excused = {"improved": True, "undecided": policy.allow_undecided, "shifted": goal}
     failing = [outcome for outcome in reasons if not excused.get(outcome)]
     outcome: Outcome = next(iter(failing or reasons), "unchanged")
@@ -76,6 +78,8 @@ def compare(
         direction=changes.direction,
         small_gain=outcome == "unchanged" and "small gain" in rulings and "small loss" not in rulings,
         small_loss=outcome in ("unchanged", "improved") and "small loss" in rulings,
+        small_sample=changes.pairing.is_short_of_photos and not is_same_model,
+        excused_figures=[figure.label for figure in old.figures if not new.figure(figure.name)],
         trials=len(changes.pairing.pairs),
         baseline_trials=len(changes.pairing.old.trials),
         scores=(score.old, score.new),
@@ -114,6 +118,10 @@ def rule_on_figure(
     elif round(change.harm, 6) > tolerance:
         change.ruling = "undecided" if change.harm >= undecided_from - ROUNDING else "possible loss"
     return change
+
+
+def too_few_trials(trials: int) -> str:
+    return f"{trials} trials are too few to tell; it takes {MIN_TRIALS}"
 
 
 def _direction(policy: Policy, old: ProbeResult, new: ProbeResult) -> Direction:
@@ -287,8 +295,8 @@ class _Changes:
 
     def _why_undecided(self) -> str:
         trials = self.pairing.independent_trials
-        if trials < MIN_TRIALS:
-            return f"{trials} trials are too few to tell; it takes {MIN_TRIALS}"
+        if trials < MIN_TRIALS and not self.pairing.is_short_of_photos:
+            return too_few_trials(trials)
         for change in self.figures:
             if change.ruling == "undecided":
                 return f"{move_line(change, interval=True)}, and {trials} trials cannot rule out chance"
@@ -296,7 +304,7 @@ class _Changes:
 
     def _has_improved(self) -> bool:
         """Whether something improved, with no significant loss in the score and no figure past its tolerance."""
-        if self.figures[0].ruling == "small loss":
+        if self.figures[0].ruling == "small loss" or self.pairing.is_short_of_photos:
             return False
         if any(figure.harm > self._tolerance(figure.name) for figure in self.figures):
             return False

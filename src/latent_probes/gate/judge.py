@@ -8,14 +8,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from latent_probes.common.limits import MIN_TRIALS
 from latent_probes.errors import IncomparableError
 from latent_probes.gate import vectors
-from latent_probes.gate.compare import compare
+from latent_probes.gate.compare import compare, too_few_trials
 from latent_probes.gate.curves import add_breaking_points, require_same_ladder
 from latent_probes.gate.policy import Policy
 from latent_probes.gate.references import reference_of
 from latent_probes.gate.selection import was_selected
-from latent_probes.gate.verdict import conclude, nothing_compared, row_reasons
+from latent_probes.gate.verdict import conclude, nothing_compared
 from latent_probes.results.baseline import embedded_copy, require_same_sample
 from latent_probes.results.curves import breaking_curves
 from latent_probes.results.results import Results
@@ -32,6 +33,7 @@ def judge(results: Results, baseline: Results | None, policy: Policy) -> Results
         gate.rule_on_cell(probe, encoder)
     judged.left_out = gate.cells_left_out()
     for encoder in judged.encoders:
+        gate.rule_on_small_samples(encoder)
         gate.rule_on_vectors(encoder)
 
     run = judged.run
@@ -57,12 +59,6 @@ def judge_cell(results: Results, baseline: Results | None, policy: Policy, probe
     return gate.judged
 
 
-def cell_reasons(judged: Results) -> list[str]:
-    """Why the cell that `judge_cell` judged fails, with the trials that changed most. Empty if it passes."""
-    changed = [line for comparison in judged.comparison if comparison.fails for line in comparison.most_changed]
-    return [*row_reasons(judged), *(f"  changed most: {line}" for line in changed)]
-
-
 def require_compared(judged: Results) -> None:
     """Raise `IncomparableError` if a probe could not be compared, or none was. `evaluate` and `compare` call this."""
     for comparison in judged.comparison:
@@ -86,6 +82,10 @@ class _ReferenceColumn:
     @property
     def probes(self) -> set[str]:
         return {result.probe for result in self.source.results if result.encoder == self.name}
+
+    def may_give_more_than(self, new: EncoderInfo) -> bool:
+        """Whether `new` is a server or an export, and this is not. Lacking patches or text is then no regression."""
+        return new.deployed_as not in (None, self.info.deployed_as)
 
     def result(self, probe: str) -> ProbeResult | None:
         return self.source.get(probe, self.name)
@@ -140,8 +140,14 @@ class _Gate:
             new_curve = breaking_curves(self.judged).get((new.probe, new.encoder))
             if old_curve and new_curve:
                 require_same_ladder(old_curve, new_curve)
-            same_weights = vectors.same_weights(reference.info, info)
-            comparison = compare(old, new, self.policy, same_weights=same_weights, goal=is_goal)
+            comparison = compare(
+                old,
+                new,
+                self.policy,
+                same_weights=vectors.same_weights(reference.info, info),
+                goal=is_goal,
+                may_lack_figures=reference.may_give_more_than(info),
+            )
             if old_curve and new_curve:
                 add_breaking_points(comparison, old_curve, new_curve, self.policy)
             return comparison
@@ -165,15 +171,17 @@ class _Gate:
         gap.required = probe in self.policy.required
         if old is None:
             return
-        excused = gap.status == "not-applicable" and self.policy.direction(probe) == "ignored"
+        may_lack_outputs = self.references[name].may_give_more_than(self.judged.encoders[name])
+        gap.excused = gap.lacks_output and may_lack_outputs and not gap.required
+        if gap.excused:
+            return
+        fails = gap.status != "not-applicable" or self.policy.direction(probe) != "ignored"
         holder = "the baseline" if self.baseline else old.encoder
         reason = f"{holder} has it and this run lacks it ({gap.reason.rstrip('.')})"
-        if gap.status == "not-applicable" and not excused:
+        if gap.status == "not-applicable" and fails:
             reason += ". If that is meant, leave it out with -m, or give --probe-direction PROBE=ignored"
         self.judged.comparison.append(
-            Comparison(
-                probe=probe, encoder=name, against=old.encoder, change="regressed", fails=not excused, reason=reason
-            )
+            Comparison(probe=probe, encoder=name, against=old.encoder, change="regressed", fails=fails, reason=reason)
         )
 
     def _not_run(self, probe: str, name: str, reason: str) -> MissingResult:
@@ -186,6 +194,14 @@ class _Gate:
             topic=example.topic if example else "",
             required=probe in self.policy.required,
         )
+
+    def rule_on_small_samples(self, name: str) -> None:
+        """A probe that never had enough photos may pass beside others, but such probes alone pass no encoder."""
+        gated = [c for c in self.judged.comparison if c.encoder == name and c.direction != "ignored"]
+        if all(c.small_sample and c.baseline_trials < MIN_TRIALS and not c.fails for c in gated):
+            for comparison in gated:
+                comparison.change, comparison.fails = "undecided", not self.policy.allow_undecided
+                comparison.reason, comparison.small_sample = too_few_trials(comparison.trials), False
 
     def rule_on_vectors(self, name: str) -> None:
         """Add the encoder's drift and parity, if it has a reference and both of them ran."""
@@ -218,7 +234,7 @@ def _without_judgement(results: Results) -> Results:
         update={
             "run": results.run.model_copy(),
             "results": [result.model_copy(update={"required": None}) for result in results.results],
-            "gaps": [gap.model_copy(update={"required": False}) for gap in results.gaps],
+            "gaps": [gap.model_copy(update={"required": False, "excused": False}) for gap in results.gaps],
             "comparison": [],
             "drift": [],
             "parity": [],

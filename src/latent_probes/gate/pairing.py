@@ -9,6 +9,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
+from latent_probes.common.limits import MIN_TRIALS
 from latent_probes.data.tables import folded
 from latent_probes.errors import IncomparableError
 from latent_probes.numerics.intervals import unpaired_half_width
@@ -33,12 +34,13 @@ class Pairing:
     rescored: bool = False
 
     @classmethod
-    def for_gate(cls, old: ProbeResult, new: ProbeResult) -> Pairing:
+    def for_gate(cls, old: ProbeResult, new: ProbeResult, may_lack_figures: bool = False) -> Pairing:
         """Pair the trials by index. Raise `IncomparableError` unless the run repeated the baseline's trials.
 
         The run may have asked for fewer trials, and may lack those whose photos were lost.
         """
-        if lost_figures := [figure.name for figure in old.figures if not new.figure(figure.name)]:
+        needed = old.figures[:1] if may_lack_figures else old.figures
+        if lost_figures := [figure.name for figure in needed if not new.figure(figure.name)]:
             raise IncomparableError(
                 f"The baseline gates the figure {lost_figures[0]} of {new.probe}, and this run lacks it. "
                 f"Restore it, {_OR_RECORD}"
@@ -71,6 +73,16 @@ class Pairing:
         """The number of pairs, or less where trials share photos."""
         limits = [result.independent for result in (self.old, self.new) if result.independent is not None]
         return min([len(self.pairs), *limits])
+
+    @property
+    def is_short_of_photos(self) -> bool:
+        """Whether a probe that divides the photos into trials got too few, and no option would give it more.
+
+        A search is not such a probe, since it uses every photo. Nor is one that lost most of the baseline's trials.
+        """
+        new = self.new
+        ran_out = new.on_photos and not new.gallery and new.grows_with is None
+        return ran_out and len(new.trials) < MIN_TRIALS and 2 * len(self.pairs) >= len(self.old.trials)
 
     @property
     def figures(self) -> list[MetricValue]:

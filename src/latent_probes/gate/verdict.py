@@ -9,6 +9,7 @@ import os
 from collections import defaultdict
 from typing import TypeAlias
 
+from latent_probes.common.limits import MIN_TRIALS
 from latent_probes.errors import listed
 from latent_probes.gate.advice import compression, sweeps
 from latent_probes.gate.ranking import probe_leads, ranking
@@ -156,6 +157,8 @@ def _run_reasons(results: Results) -> list[str]:
 
 
 def nothing_compared(results: Results) -> str:
+    if excused := [gap.encoder for gap in results.gaps if gap.excused]:
+        return f"{excused[0]} lacks the patches or text that these probes need, so nothing was compared. Select others."
     if against := results.run.against:
         return f"No probe has a result of both {against} and another encoder, so nothing was compared. Select one."
     return (
@@ -170,6 +173,8 @@ def nothing_compared(results: Results) -> str:
 def _notes(results: Results) -> list[str]:
     notes = [
         *_left_out_notes(results),
+        *_excused_notes(results),
+        *_small_sample_notes(results),
         *_partly_compared_notes(results),
         *_uncompared_notes(results),
         *_small_baseline_notes(results),
@@ -204,6 +209,28 @@ def _left_out_notes(results: Results) -> list[str]:
     if not results.run.merged and (encoders := results.run.encoders_left_out):
         notes.append(f"The baseline's encoders that this job left out: {', '.join(encoders)}.")
     return notes
+
+
+def _excused_notes(results: Results) -> list[str]:
+    excused: dict[str, list[str]] = defaultdict(list)
+    for gap in results.gaps:
+        if gap.excused:
+            excused[gap.encoder].append(gap.probe)
+    for comparison in results.comparison:
+        for figure in comparison.excused_figures:
+            excused[comparison.encoder].append(f"the {figure} of {comparison.probe}")
+    return [
+        f"Not gated, since {results.label(name)} is {results.encoders[name].deployed_as} and lacks the patches or text "
+        f"that they need: {', '.join(names)}."
+        for name, names in excused.items()
+    ]
+
+
+def _small_sample_notes(results: Results) -> list[str]:
+    probes = sorted({c.probe for c in results.comparison if c.small_sample and not c.fails})
+    if not probes:
+        return []
+    return [f"Your photos give under {MIN_TRIALS} trials of {', '.join(probes)}, so only a large fall there fails."]
 
 
 def _partly_compared_notes(results: Results) -> list[str]:

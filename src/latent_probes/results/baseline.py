@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from latent_probes.common.limits import MIN_TRIALS
 from latent_probes.encoders.redaction import MASK
 from latent_probes.errors import IncomparableError, ProbeError, did_you_mean, listed
 from latent_probes.results.anchors import vectors_differ
@@ -178,7 +177,6 @@ def save_baseline(
     """Accept the results into the file, or start it afresh with `replace`. Return the lines to show the user."""
     results, existing = published(results), read_existing(path, damaged_too=replace)
     old = None if replace else existing
-    results = _without_ungatable(results)
     accepted = accept(results, old, only, add=add)
     baseline = accepted.baseline
     write_results(baseline, path)
@@ -192,14 +190,6 @@ def save_baseline(
     if kept:
         lines.append(f"Kept as they were: {listed(kept, 24)}.")
     return lines
-
-
-def _without_ungatable(results: Results) -> Results:
-    """A gated run makes a patch probe n/a if the photos give too few trials, so a baseline leaves it out too."""
-    patch_probes = [r for r in results.results if r.probe in ("patches.match", "patches.position") and r.on_photos]
-    too_few = [r for r in patch_probes if len(r.trials) < min(r.asked or 0, MIN_TRIALS)]
-    kept = [r for r in results.results if r not in too_few]
-    return results.model_copy(update={"results": kept or results.results})
 
 
 def accept(results: Results, old: Results | None, only: Sequence[str] = (), *, add: bool = False) -> Accepted:

@@ -118,6 +118,13 @@ class EncoderInfo(Record):
         """Whether what it computes cannot be inspected: an exported graph, a server or a user's function."""
         return self.export or self.readout == CUSTOM
 
+    @property
+    def deployed_as(self) -> Literal["a server", "an export"] | None:
+        """The form in which a checkpoint was deployed, if it is one that may give nothing but image vectors."""
+        if self.device == "server":
+            return "a server"
+        return "an export" if self.export else None
+
     def may_be_miswired(self, old: EncoderInfo) -> bool:
         """Whether it may be a deployment of the checkpoint `old`, so that a difference may be a fault in its wiring."""
         return self.opaque and not old.opaque
@@ -444,8 +451,12 @@ class MissingResult(CellRecord):
     search: bool = False
     question: str = ""
     topic: str = ""
+    #: Whether the probe needs patches, tokens or text vectors, and the encoder gives none.
+    lacks_output: bool = False
     #: Whether the run required the probe.
     required: bool = False
+    #: Whether its reference has the probe, and the gate does not expect it of this kind of model.
+    excused: bool = False
 
 
 class SearchResult(CellRecord):
@@ -547,6 +558,10 @@ class Comparison(CellRecord):
     small_gain: bool = False
     #: The same for the unwanted way. A small loss in one figure outweighs a small gain in another.
     small_loss: bool = False
+    #: Whether the user's photos gave too few trials, so that only a large or a significant fall could fail it.
+    small_sample: bool = False
+    #: The labels of the reference's figures that this kind of model is not expected to give.
+    excused_figures: list[str] = []
     #: The trials compared, and those that the baseline holds.
     trials: int = 0
     baseline_trials: int = 0
@@ -571,6 +586,8 @@ class Comparison(CellRecord):
                 return "possible loss"
             if self.small_loss:
                 return "small loss"
+            if self.small_sample:
+                return "small sample"
         return "small gain" if self.small_gain else self.change
 
 

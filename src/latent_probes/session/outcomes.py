@@ -16,9 +16,17 @@ import pytest
 
 from latent_probes.encoders.pixels import StandIn
 from latent_probes.encoders.spec import LINE_UP
-from latent_probes.errors import DataError, EncoderError, NotApplicableError, ProbeError, UnavailableError, VerdictError
+from latent_probes.errors import (
+    DataError,
+    EncoderError,
+    NoSuchOutputError,
+    NotApplicableError,
+    ProbeError,
+    UnavailableError,
+    VerdictError,
+)
 from latent_probes.experiments import Study
-from latent_probes.gate.judge import cell_reasons
+from latent_probes.gate.verdict import row_reasons
 from latent_probes.options.settings import Settings
 from latent_probes.probe import Claim, built_in_claims
 from latent_probes.results.formatting import verdict_line
@@ -33,6 +41,7 @@ from latent_probes.session.state import PROBE_TEST, Message, ProbeSession, Probe
 SEEDS = 10
 #: Stored in place of a `DataError`'s message, which may name the user's files.
 _PUBLIC_DATA_ERROR = "Your images could not be used. The terminal names the file."
+_SEE_MATRIX = "It fails the gate. The bias matrix says why."
 _USE_ASSERT_PASSES = (
     "A false assertion fails the run. To record a verdict short of pass as an xfail, replace "
     '`assert probe.measure(encoder).verdict == "pass"` with `probe.assert_passes(encoder)`.'
@@ -65,6 +74,7 @@ class OutcomeHooks:
         reason, pool = str(error), self.session.runner.pool
         if isinstance(error, NotApplicableError | UnavailableError):
             test.missing = ("not-run" if isinstance(error, UnavailableError) else "not-applicable", reason)
+            test.lacks_output = isinstance(error, NoSuchOutputError)
             raise skip_exception(reason)
         test.missing = ("error", _PUBLIC_DATA_ERROR if isinstance(error, DataError) else reason)
         if isinstance(error, EncoderError) and test.encoder:
@@ -167,19 +177,24 @@ class OutcomeHooks:
             if raised and not excused:
                 test.missing = ("error", f"Its test raised {raised.typename}.")
         if test.missing:
-            task.record_missing(recorded, *test.missing)
+            task.record_missing(recorded, *test.missing, test.lacks_output)
         elif report.failed and not surprised:
             recorded.failed_tests.append(_failed_test(item, test))
         judged, reasons = recorded, []
         if task.kind == "probe" and self.session.schedule:
             judged = self.session.runner.judged_cell(self.session.schedule.plan, recorded, task.id, task.encoder)
-            reasons = cell_reasons(judged)
+            reasons = row_reasons(judged)
         item.user_properties += _junit_properties(judged, task)
         in_error = test.missing is not None and test.missing[0] == "error"
-        if raised and not excused and (in_error or surprised):
-            reasons = reasons or [raised.exconly(tryshort=True)]  # in case an xfail marker has excused it
         if reasons and not (in_error and excused):
-            _fail(report, "\n".join(reasons))
+            changed = [f"  changed most: {line}" for c in judged.comparison if c.fails for line in c.most_changed]
+            reasons += changed
+            if not report.failed:  # the terminal gives the reasons with the matrix, and JUnit XML needs them here
+                _set_outcome(report, "failed", "\n".join([_SEE_MATRIX, *changed]))
+                setattr(report, PUBLIC_FAILURE, "\n".join(reasons))
+        elif raised and not excused and (in_error or surprised):
+            reasons = [raised.exconly(tryshort=True)]
+            _fail(report, reasons[0])  # in case an xfail marker has excused it
         elif raised and raised.errisinstance(_BelowPass) and self.session.runner.is_gated(task.id, task.encoder):
             _set_outcome(report, "passed", None)
         if report.failed:

@@ -47,6 +47,8 @@ class ProbeTest:
     recorded: PartialResults = field(default_factory=PartialResults)
     #: Why it gave no result.
     missing: tuple[GapStatus, str] | None = None
+    #: Whether that is because its encoder gives no patches, tokens or text.
+    lacks_output: bool = False
     #: Why it failed. A rerun fails with the same message, so that retrying cannot clear a gate.
     failure: str | None = None
 
