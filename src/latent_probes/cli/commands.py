@@ -100,9 +100,8 @@ def photos_command(arguments: Namespace) -> int:
         arguments.path.expanduser(), options.value("by"), dataset_options, Digests(cache_from(options).open())
     )
     for line in describe_dataset(dataset, size=options.value("gallery"), seed=options.value("seed")):
-        _print_lines(
-            [line] if line.startswith(" ") else terminal.wrapped([line], _width())
-        )  # a file's path stays whole
+        is_path = line.startswith(" ")
+        _print_lines([line] if is_path else terminal.wrapped([line], _width()))
     return 0
 
 

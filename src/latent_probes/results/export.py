@@ -32,10 +32,9 @@ def flat_metrics(results: PartialResults, encoder: str | None) -> dict[str, floa
     """Each figure by its key, as `Results.metrics` describes. A cell with an error is left out."""
     models = [name for name, info in results.encoders.items() if not info.parent]
     unprefixed = encoder or (models[0] if len(models) == 1 else None)
-    errors = {(gap.probe, gap.encoder) for gap in results.gaps if gap.status == "error"}
     numbers: dict[str, float] = {}
-    for result in results.results:
-        if encoder in (None, result.encoder) and (result.probe, result.encoder) not in errors:
+    for result in results.sound_results():
+        if encoder in (None, result.encoder):
             key = result.probe if result.encoder == unprefixed else f"{result.encoder}/{result.probe}"
             numbers[key] = result.score
             for figure in result.figures[1:]:

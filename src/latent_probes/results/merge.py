@@ -177,9 +177,9 @@ def side_by_side(parts: Mapping[str, Results]) -> Results:
 
 def _run_by_no_job(parts: list[Results], total: Results) -> list[str]:
     """The baseline's encoders that one job left to the others, and that none of them ran."""
-    expected = [name for part in parts for name in part.run.encoders_left_out or []]
     present = total.encoders.keys() | {comparison.against for comparison in total.comparison}
-    return [name for name in dict.fromkeys(expected) if name not in present]
+    left_out = dict.fromkeys(name for part in parts for name in part.run.encoders_left_out or [])
+    return [name for name in left_out if name not in present]
 
 
 def _conflict(first: Results, second: Results) -> str | None:

@@ -755,19 +755,22 @@ class PartialResults(Record):
         """One cell of the matrix. With no encoder named, the first that has the probe."""
         return next((r for r in self.results if r.probe == probe and encoder in (None, r.encoder)), None)
 
+    def sound_results(self) -> list[ProbeResult]:
+        """The results of the cells that have no error."""
+        errors = {(gap.probe, gap.encoder) for gap in self.gaps if gap.status == "error"}
+        return [result for result in self.results if (result.probe, result.encoder) not in errors]
+
     def ranked(self) -> list[ProbeResult]:
         """The results by which models can fairly be ranked.
 
         That leaves out controls, blocks, compressed columns, cells with an error, searches of another model's index,
         and results on photos that the model was fitted to or may have been trained on.
         """
-        errors = {(gap.probe, gap.encoder) for gap in self.gaps if gap.status == "error"}
         models = {name for name, info in self.encoders.items() if not info.parent and not info.control}
         return [
             result
-            for result in self.results
+            for result in self.sound_results()
             if result.encoder in models
-            and (result.probe, result.encoder) not in errors
             and not (result.fitted_queries or result.gallery_photos)
             and not (result.gallery and result.gallery.indexed_by)
         ]

@@ -27,12 +27,9 @@ class TrackedFigure:
 
 def tracked_figures(results: Results) -> list[TrackedFigure]:
     """Every figure of every cell that has no error."""
-    errors = {(gap.probe, gap.encoder) for gap in results.gaps if gap.status == "error"}
     directions = (results.run.policy or {}).get("directions", {})
     found = []
-    for result in results.results:
-        if (result.probe, result.encoder) in errors:
-            continue
+    for result in results.sound_results():
         model = results.encoders[result.encoder].parent or result.encoder
         is_reversed = directions.get(result.probe, directions.get("")) == "lower"  # by --probe-direction
         found += [
