@@ -64,6 +64,33 @@ def test_no_fault_is_named_where_there_is_none(change, checkpoint, asked):
     assert "Choose on other grounds" not in markdown.render(results)
 
 
+def linear(weights, offset=0, noise=0):
+    """A linear map of a thumbnail's pixels."""
+
+    def embed(image):
+        pixels = np.asarray(image.reduce(8).resize((side, side), Image.Resampling.BOX)).ravel() / 255
+        return weights @ pixels + offset + noise * toys._noise(pixels.tobytes(), len(weights))
+
+    side = round((weights.shape[1] / 3) ** 0.5)
+    return lambda images: np.array([embed(image) for image in images])
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize("side", [1, 2, 4])
+@pytest.mark.parametrize("change", ["noise", "an offset", "a weaker signal", "retrained"])
+def test_a_model_that_only_got_worse_has_no_fault(change, side):
+    rng = np.random.default_rng(side)
+    weights, others = rng.normal(size=(2, 32, 3 * side**2)) / side
+    worse = {
+        "noise": linear(weights, noise=0.5),
+        "an offset": linear(weights, offset=0.5),
+        "a weaker signal": linear(weights / 4, offset=0.1 * others[:, 0]),
+        "retrained": linear(weights + others / 3),
+    }
+    results = evaluate({"old": linear(weights), "new": worse[change]}, against="old", **BRIEF)
+    assert [row.cause for row in results.parity] == [None]
+
+
 @pytest.mark.integration
 def test_a_graph_that_normalises_for_itself_is_found_against_a_baseline(model, checkpoint, asked, tmp_path):
     pytest.importorskip("onnx")

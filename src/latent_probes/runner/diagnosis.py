@@ -6,7 +6,7 @@ Every distance here is a cosine distance.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,10 +22,12 @@ _SAME = 1e-4
 #: A fault is named if it leaves at most this share of the total distance, and at most this median distance.
 _MOST_RESIDUAL, _MOST_MEDIAN_DISTANCE = 0.25, 0.15
 #: Quantisation noise can be as large as a fault. So a fault is also named if, over at least this many images, it
-#: leaves on average at most this share of each image's distance. With weights changed at random, no variant does.
+#: leaves on average at most this share of each image's distance.
 _LEAST_IMAGES, _MOST_MEAN_RESIDUAL = 3, 2 / 3
 #: A variant that leaves only this share is taken at once.
 _EXACT = 0.01
+#: Any other must also leave at most this share of the distance that other weights could not account for.
+_MOST_SPECIFIC_RESIDUAL = 0.8
 #: Every variant is screened on two images. The best few that leave under this share are then tried on all.
 _PROMISING, _FINALISTS = 0.9, 3
 
@@ -105,25 +107,46 @@ class Candidate:
 
     def _try(self, variant: Variant, *, screening: bool) -> Explanation | None:
         """Screening uses only the two images whose vectors differ most."""
-        before: list[float] = []
-        after: list[float] = []
-        # A variant may assume how the encoder preprocesses. This adds up how wrong that assumption is.
-        premise_error = 0.0
-        rows = zip(self.images, self.own, self.others, strict=True)
-        for image, own, other in sorted(rows, key=lambda row: -_distance(row[1], row[2])):
-            if screening and len(after) == 2:
+        varied: dict[int, Array] = {}
+        distances = np.array(list(map(_distance, self.own, self.others)))
+        for row in np.argsort(-distances, kind="stable").tolist():
+            if screening and len(varied) == 2:
                 break
-            vector = _try_embed(variant.embed, image)
-            if vector is None:
-                continue
-            before.append(_distance(own, other))
-            after.append(_distance(vector, other))
-            if variant.premise and not screening:
-                assumed = _try_embed(variant.premise, image)
-                premise_error += 1.0 if assumed is None else _distance(assumed, own)
-        if max(before, default=0) < _SAME or premise_error > sum(before) / 2:
+            if (vector := _try_embed(variant.embed, self.images[row])) is not None:
+                varied[row] = vector
+        before = distances[list(varied)]
+        if max(before, default=0) < _SAME:
             return None
-        return _explanation(variant.cause, variant.wording.replace("{}", self.name), np.array(before), np.array(after))
+        after = np.array([_distance(vector, self.others[row]) for row, vector in varied.items()])
+        explanation = _explanation(variant.cause, variant.wording.replace("{}", self.name), before, after)
+        if screening or not explanation.convincing:
+            return explanation
+        if variant.premise and self._premise_error(variant.premise, varied) > before.sum() / 2:
+            return None
+        is_exact = explanation.residual <= _EXACT and len(varied) >= _LEAST_IMAGES
+        return explanation if is_exact or self._is_specific(varied) else None
+
+    def _premise_error(self, premise: Embed, rows: Iterable[int]) -> float:
+        """A variant may assume how the encoder preprocesses. This adds up how wrong that assumption is."""
+        assumed = {row: _try_embed(premise, self.images[row]) for row in rows}
+        return sum(1.0 if vector is None else _distance(vector, self.own[row]) for row, vector in assumed.items())
+
+    def _is_specific(self, varied: Mapping[int, Array]) -> bool:
+        """Whether a variant's vectors, by image, explain what is particular to each image.
+
+        Other weights shift, scale and mix all the vectors alike, which more contrast or another crop can imitate. So
+        the part of an image's difference that lies in the span of the other vectors is no evidence of a fault.
+        """
+        if self.own.shape != self.others.shape:
+            return True
+        distances = np.zeros(2)
+        for row, vector in varied.items():
+            span = np.vstack([self.own, np.delete(self.others, row, axis=0)]).T
+            differences = (self.others[row] - np.array([self.own[row], unit(vector)])).T
+            outside = differences - span @ np.linalg.lstsq(span, differences, rcond=None)[0]
+            distances += (outside**2).sum(axis=0) / 2
+        before, after = distances
+        return bool(before >= _SAME and after <= _MOST_SPECIFIC_RESIDUAL * before)
 
 
 def explain_by_stored_readouts(
