@@ -90,6 +90,21 @@ def test_an_export_is_held_to_what_an_earlier_export_gave(served, baseline, old_
     )
 
 
+@pytest.mark.integration
+def test_an_export_of_the_class_token_alone_passes(tmp_path):
+    pytest.importorskip("onnx")
+    import torch
+
+    from support import exporting, tiny
+
+    checkpoint = tiny.save(model := tiny.build("vit"), tmp_path / "old")
+    module = exporting.Giving(model.base_model, lambda output: output.last_hidden_state[:, 0])
+    file = exporting.to_onnx(module, (torch.zeros(1, 3, 64, 64),), tmp_path / "m.onnx")
+    asked = ASKED | {"probes": ["photos.retrieval", *PATCH_PROBES]}
+    results = evaluate({"old": checkpoint, "new": f"{checkpoint}+{file}"}, against="old", **asked)
+    assert results.passed and [gap.probe for gap in results.gaps if gap.excused] == PATCH_PROBES
+
+
 def test_a_required_probe_still_fails(served, baseline):
     assert failing(judge(served, baseline, Policy(required={"patches.match": None}))) == ["patches.match"]
 

@@ -133,7 +133,7 @@ def test_junit_xml_never_replaces_an_input_that_only_the_ini_file_names(project,
     table = project.write("photos.csv", "path,label\n")
     project.write("pytest.ini", f"[pytest]\nprobe_photos = photos.csv\n{more_settings}")
     project.write("test_other.py", "def test_other(): pass\n")
-    project.pytest("--junitxml=photos.csv").expect(4, "probe_seed" if more_settings else "would be overwritten")
+    project.pytest("--junitxml=photos.csv").expect(4, "which --probe-photos names")
     assert table.read_text() == "path,label\n"
     earlier = project.write("junit.xml", "")
     project.pytest("--junitxml=junit.xml").expect(0, "1 passed")
