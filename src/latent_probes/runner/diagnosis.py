@@ -26,8 +26,8 @@ _MOST_RESIDUAL, _MOST_MEDIAN_DISTANCE = 0.25, 0.15
 _LEAST_IMAGES, _MOST_MEAN_RESIDUAL = 3, 2 / 3
 #: A variant that leaves only this share is taken at once.
 _EXACT = 0.01
-#: Any other must also leave at most this share of the distance that other weights could not account for.
-_MOST_SPECIFIC_RESIDUAL = 0.8
+#: Any other must also move the vectors the right way, to this cosine, where other weights could not account for it.
+_LEAST_SPECIFIC_COSINE = 1 / 3
 #: Every variant is screened on two images. The best few that leave under this share are then tried on all.
 _PROMISING, _FINALISTS = 0.9, 3
 
@@ -139,14 +139,15 @@ class Candidate:
         """
         if self.own.shape != self.others.shape:
             return True
-        distances = np.zeros(2)
+        outside = []
         for row, vector in varied.items():
             span = np.vstack([self.own, np.delete(self.others, row, axis=0)]).T
-            differences = (self.others[row] - np.array([self.own[row], unit(vector)])).T
-            outside = differences - span @ np.linalg.lstsq(span, differences, rcond=None)[0]
-            distances += (outside**2).sum(axis=0) / 2
-        before, after = distances
-        return bool(before >= _SAME and after <= _MOST_SPECIFIC_RESIDUAL * before)
+            moves = (np.array([self.others[row], unit(vector)]) - self.own[row]).T
+            outside.append(moves - span @ np.linalg.lstsq(span, moves, rcond=None)[0])
+        actual, by_variant = np.vstack(outside).T
+        if min(actual @ actual, by_variant @ by_variant) / 2 < _SAME:
+            return False
+        return 1 - _distance(actual, by_variant) >= _LEAST_SPECIFIC_COSINE
 
 
 def explain_by_stored_readouts(
