@@ -9,9 +9,11 @@ import os
 from collections import defaultdict
 from typing import TypeAlias
 
+from latent_probes.common.limits import MIN_TRIALS
 from latent_probes.errors import listed
 from latent_probes.gate.advice import compression, sweeps
 from latent_probes.gate.ranking import probe_leads, ranking
+from latent_probes.gate.selection import missing_from_merge
 from latent_probes.gate.vectors import SAME_INDEX, reindexing
 from latent_probes.results.formatting import (
     NOTHING_MEASURED,
@@ -134,8 +136,13 @@ def _run_reasons(results: Results) -> list[str]:
     """The reasons that belong to no probe's cell."""
     claims = results.claims + results.extensions
     reasons = []
-    if missing := results.run.encoders_missing:
+    if results.run.merged and (missing := results.run.encoders_left_out):
         reasons.append(f"The baseline has {listed(missing, 12)}, which these results lack. Merge every job's results.")
+    if cells := [(gap.probe, gap.encoder) for gap in missing_from_merge(results)]:
+        reasons.append(
+            f"No job ran {_list_cells(results, cells)}. Merge every job's results, or give --probe-direction "
+            "PROBE=ignored for a probe that no job is meant to run."
+        )
     reasons += [
         f"The claim {claim.claim} of {results.label(claim.encoder)} is {claim.status}, which is a surprise."
         for claim in claims
@@ -150,6 +157,8 @@ def _run_reasons(results: Results) -> list[str]:
 
 
 def nothing_compared(results: Results) -> str:
+    if excused := [gap.encoder for gap in results.gaps if gap.excused]:
+        return f"{excused[0]} lacks the patches or text that these probes need, so nothing was compared. Select others."
     if against := results.run.against:
         return f"No probe has a result of both {against} and another encoder, so nothing was compared. Select one."
     return (
@@ -164,6 +173,8 @@ def nothing_compared(results: Results) -> str:
 def _notes(results: Results) -> list[str]:
     notes = [
         *_left_out_notes(results),
+        *_excused_notes(results),
+        *_small_sample_notes(results),
         *_partly_compared_notes(results),
         *_uncompared_notes(results),
         *_small_baseline_notes(results),
@@ -188,14 +199,38 @@ def _list_cells(results: Results, cells: list[Cell]) -> str:
 
 
 def _left_out_notes(results: Results) -> list[str]:
+    missing = missing_from_merge(results)
+    left_out = [gap for gap in results.left_out if gap not in missing]
     notes = []
-    if required := [(gap.probe, gap.encoder) for gap in results.left_out if gap.required]:
+    if required := [(gap.probe, gap.encoder) for gap in left_out if gap.required]:
         notes.append(f"Required, but not selected in this run: {_list_cells(results, required)}.")
-    if optional := [(gap.probe, gap.encoder) for gap in results.left_out if not gap.required]:
+    if optional := [(gap.probe, gap.encoder) for gap in left_out if not gap.required]:
         notes.append(f"Left out on purpose, and not gated: {_list_cells(results, optional)}.")
-    if encoders := results.run.encoders_left_out:
+    if not results.run.merged and (encoders := results.run.encoders_left_out):
         notes.append(f"The baseline's encoders that this job left out: {', '.join(encoders)}.")
     return notes
+
+
+def _excused_notes(results: Results) -> list[str]:
+    excused: dict[str, list[str]] = defaultdict(list)
+    for gap in results.gaps:
+        if gap.excused:
+            excused[gap.encoder].append(gap.probe)
+    for comparison in results.comparison:
+        for figure in comparison.excused_figures:
+            excused[comparison.encoder].append(f"the {figure} of {comparison.probe}")
+    return [
+        f"Not gated, since {results.label(name)} is {results.encoders[name].deployed_as} and lacks the patches or text "
+        f"that they need: {', '.join(names)}."
+        for name, names in excused.items()
+    ]
+
+
+def _small_sample_notes(results: Results) -> list[str]:
+    probes = sorted({c.probe for c in results.comparison if c.small_sample and not c.fails})
+    if not probes:
+        return []
+    return [f"Your photos give under {MIN_TRIALS} trials of {', '.join(probes)}, so only a large fall there fails."]
 
 
 def _partly_compared_notes(results: Results) -> list[str]:

@@ -27,12 +27,9 @@ class TrackedFigure:
 
 def tracked_figures(results: Results) -> list[TrackedFigure]:
     """Every figure of every cell that has no error."""
-    errors = {(gap.probe, gap.encoder) for gap in results.gaps if gap.status == "error"}
     directions = (results.run.policy or {}).get("directions", {})
     found = []
-    for result in results.results:
-        if (result.probe, result.encoder) in errors:
-            continue
+    for result in results.sound_results():
         model = results.encoders[result.encoder].parent or result.encoder
         is_reversed = directions.get(result.probe, directions.get("")) == "lower"  # by --probe-direction
         found += [
@@ -51,5 +48,4 @@ def sole_model(results: Results) -> str | None:
     """
     models = [name for name, info in results.encoders.items() if not info.parent]
     models = [name for name in models if not results.encoders[name].control] or models
-    has_others = results.run.encoders_left_out or results.run.encoders_missing
-    return models[0] if len(models) == 1 and not has_others else None
+    return models[0] if len(models) == 1 and not results.run.encoders_left_out else None
