@@ -12,7 +12,6 @@ import pytest
 from PIL import Image, ImageOps
 
 from latent_probes import Encoder, Probe
-from latent_probes.common.limits import MIN_TRIALS
 from latent_probes.common.parallel import chunks
 from latent_probes.data.dataset import PhotoRecord
 from latent_probes.data.manifest import Manifest
@@ -156,8 +155,6 @@ class CropTrials(PhotoTrials):
         trials = self._fresh_trials(selection, seed, count)
         if not trials:
             raise NotApplicableError("it needs two photos with some detail, of different groups and classes")
-        if self._sampler.settings.is_gated and len(trials) < min(count, MIN_TRIALS):
-            raise NotApplicableError(f"a gate needs {MIN_TRIALS} trials, and your photos give {len(trials)}")
         return trials
 
     def notes(self, seed: int, count: int) -> list[str]:

@@ -21,6 +21,10 @@ class NotApplicableError(ProbeError):
     """The probe does not apply to this encoder or data, such as a text probe to a model with no text tower."""
 
 
+class NoSuchOutputError(NotApplicableError):
+    """The encoder gives no patches, tokens or text vectors at all."""
+
+
 class DataError(ProbeError):
     """The user's images cannot be used. The message may name files, so it stays out of reports."""
 

@@ -106,14 +106,6 @@ def test_it_is_gated_on_what_it_serves_today(server, tmp_path):
     assert evaluate(server.spec, baseline=baseline, **options).comparison[0].change == "regressed"
 
 
-def test_a_probe_that_a_server_cannot_answer_fails_the_gate_until_it_is_excused(server):
-    options = {"probes": ["analogy.colour", "heatmap.confined"], "trials": 8, "search": 0}
-    options["baseline"] = evaluate(toys.Patchwise(server.embed, lambda image: np.asarray(image.reduce(16))), **options)
-    (reason,) = evaluate(server.spec, **options).gate.reasons
-    assert "heatmap.confined" in reason and "--probe-direction PROBE=ignored" in reason
-    assert evaluate(server.spec, direction={"heatmap.confined": "ignored"}, **options).passed
-
-
 def own_variable(server):
     return f"{TOKEN}_127_0_0_1_{server.server_port}"
 

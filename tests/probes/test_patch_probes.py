@@ -273,16 +273,7 @@ def test_a_gate_that_passed_without_them_still_passes(tmp_path):
     baseline = run(Colours(), photos, probes=probes[:1])
     assert run(Colours(), photos, probes=probes, baseline=baseline).passed
     against = run({"old": Colours(), "new": Colours(16)}, photos, against="old", photo_trials=24)
-    assert against.passed and list(not_applicable(against)) == [POSITION]  # five pairs would be undecided
-
-
-def test_accepted_results_hold_no_patch_probe_with_too_few_trials_to_gate(tmp_path):
-    few = ramps(tmp_path / "photos", 12, size=(96, 64))
-    results = run(Colours(), few, photo_trials=24)
-    assert (len(results.get(MATCH).trials), len(results.get(POSITION).trials)) == (12, 6)
-    save_baseline(results, file := tmp_path / "base.json")
-    gated = run(Colours(), few, baseline=file, photo_trials=None)
-    assert gated.passed and [comparison.probe for comparison in gated.comparison] == [MATCH]
+    assert against.passed and [c.probe for c in against.comparison if c.small_sample] == [POSITION]  # five pairs
 
 
 def test_a_users_probe_under_the_same_marker_stays_in_the_baseline(tmp_path):

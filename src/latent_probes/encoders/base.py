@@ -10,7 +10,7 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 from PIL import Image
 
-from latent_probes.errors import NotApplicableError
+from latent_probes.errors import NoSuchOutputError, NotApplicableError
 from latent_probes.numerics.distances import Array
 from latent_probes.numerics.patch_grid import WHOLE, Window
 from latent_probes.numerics.patch_matches import PatchMatches, nearest_patches
@@ -75,7 +75,7 @@ class Encoder(ABC):
 
     def patches(self, images: Images) -> Array:
         """Patch vectors in image order, (n, rows, columns, d)."""
-        raise NotApplicableError(NO_PATCHES)
+        raise NoSuchOutputError(NO_PATCHES)
 
     def match_patches(self, image: Image.Image, other: Image.Image, later: Images = ()) -> PatchMatches:
         """For the patches of `image`, the nearest in `other`, which has the same size.
@@ -87,7 +87,7 @@ class Encoder(ABC):
 
     def embed_text(self, texts: Sequence[str]) -> Array:
         """Unit float32 vectors in the space of `embed`, (n, d)."""
-        raise NotApplicableError("it has no text tower")
+        raise NoSuchOutputError("it has no text tower")
 
     def depth(self) -> int:
         """The number of blocks, or of stages in a convolutional model."""

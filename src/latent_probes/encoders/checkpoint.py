@@ -25,7 +25,7 @@ from latent_probes.encoders.model_files import (
 )
 from latent_probes.encoders.registry import Opening
 from latent_probes.encoders.spec import Spec
-from latent_probes.errors import NotApplicableError, ProbeError, one_line
+from latent_probes.errors import NoSuchOutputError, ProbeError, one_line
 
 T = TypeVar("T")
 
@@ -126,7 +126,7 @@ def open_checkpoint(files: ModelFiles, opening: Opening) -> CachedEncoder:
     def find_text_tower() -> TextTower:
         text = files.text
         if isinstance(text, str):
-            raise NotApplicableError(text)
+            raise NoSuchOutputError(text)
         description = engine.describe()
         require_text_space(description.readout, text.readout)
         snapshot.require_unchanged()

@@ -20,7 +20,7 @@ from latent_probes.common.parallel import chunks, map_ahead
 from latent_probes.encoders.base import BLOCK, NO_PATCHES, NORMS, Backend, Description, Images, Outputs
 from latent_probes.encoders.cache import Cache, digest, json_array
 from latent_probes.encoders.checks import require_finite, require_spread, require_unpacked, require_width, valid_images
-from latent_probes.errors import EncoderError, NotApplicableError, ProbeError, one_line
+from latent_probes.errors import EncoderError, NoSuchOutputError, NotApplicableError, ProbeError, one_line
 from latent_probes.numerics.distances import Array, unit
 from latent_probes.numerics.patch_matches import PatchMatches, nearest_patches
 from latent_probes.stimuli.images import digest_of
@@ -281,7 +281,7 @@ class Engine:
         """One kind of output for each image, stacked."""
         images = valid_images(images)
         if kind not in self.describe().outputs and not kind.startswith(BLOCK):
-            raise NotApplicableError(f"its output has no known grid of {kind}")
+            raise NoSuchOutputError(f"its output has no known grid of {kind}")
         digests = [digest_of(image) for image in images]
         arrays = self._read_cached(set(digests), kind)
         missing = {key: image for key, image in zip(digests, images, strict=True) if key not in arrays}
@@ -297,7 +297,7 @@ class Engine:
         not cached: they are hundreds of times larger, and would push everything else out.
         """
         if kind not in self.describe().outputs and not kind.startswith(BLOCK):
-            raise NotApplicableError(NO_PATCHES)
+            raise NoSuchOutputError(NO_PATCHES)
         images = valid_images([image, *others])
         first, second = map(digest_of, images[:2])
         key = self._matches_key(first, second, kind)

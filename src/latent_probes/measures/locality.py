@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from latent_probes.encoders.base import Encoder, Images, Tokenizer
-from latent_probes.errors import NotApplicableError, ProbeError
+from latent_probes.errors import NoSuchOutputError, NotApplicableError, ProbeError
 from latent_probes.measures.measure import Measure, Scored
 from latent_probes.numerics import grids, patch_grid
 from latent_probes.numerics.distances import Array, margin
@@ -82,7 +82,7 @@ class LocalSwap(Measure):
 
     def check(self, encoder: Encoder) -> None:
         if not isinstance(encoder, Tokenizer):
-            raise NotApplicableError("it has no tokens")
+            raise NoSuchOutputError("it has no tokens")
 
     def controls(self, trial: Trial, images: Images) -> dict[str, float]:
         return {}

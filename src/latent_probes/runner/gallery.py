@@ -128,7 +128,8 @@ class GalleryRunner:
             return _ChosenGallery(today, settings.gallery, lost=lost, old_queries=old_queries)
         # A photo with another label or group is lost. It is still among today's, and is not new as well.
         old_ids, kept, todays = ({*m.photos, *m.queries} for m in (manifest, restored.manifest, today.manifest))
-        new_photos = max(0, today.manifest.total - restored.manifest.total - len((old_ids - kept) & todays))
+        relabelled = old_ids - kept if today.sampled_from else (old_ids - kept) & todays  # a sample cannot tell
+        new_photos = max(0, today.manifest.total - restored.manifest.total - len(relabelled))
         return _ChosenGallery(restored, reference.gallery.limit, new_photos, lost, old_queries)
 
     def _expect(self, probe: Probe, chosen: _ChosenGallery) -> Gallery:

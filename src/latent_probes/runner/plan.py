@@ -33,12 +33,13 @@ class Task(BaseModel):
             return partial.get(self.id, self.encoder) is not None
         return bool(partial.searches if self.kind == "search" else partial.claims + partial.extensions)
 
-    def record_missing(self, partial: PartialResults, status: GapStatus, reason: str) -> None:
+    def record_missing(
+        self, partial: PartialResults, status: GapStatus, reason: str, lacks_output: bool = False
+    ) -> None:
         if self.unchecked is None:
             search = self.kind == "search"
-            partial.gaps.append(
-                MissingResult(probe=self.id, encoder=self.encoder, status=status, reason=reason, search=search)
-            )
+            gap = MissingResult(probe=self.id, encoder=self.encoder, status=status, reason=reason, search=search)
+            partial.gaps.append(gap.model_copy(update={"lacks_output": lacks_output}))
         else:
             row = self.unchecked.model_copy(update={"reason": reason, "error": status == "error"})
             (partial.claims if self.kind == "claim" else partial.extensions).append(row)

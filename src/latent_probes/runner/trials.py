@@ -98,7 +98,8 @@ class TrialRunner:
         if source.on_photos:
             total = first.manifest.total if first.manifest else source.count_photos()
             manifest = _manifest(done, total, first.manifest.rules if first.manifest else self._settings.photo_rules)
-            result.new_photos = max(0, source.count_photos() - total)
+            lost = first.lost.count if first.lost else 0  # they may only have been relabelled
+            result.new_photos = max(0, source.count_photos() - total - lost)
             result.lost_photos = first.lost
             result.gallery_photos = source.count_gallery_photos(trials)
         photo_ids = frozenset(photo[:PHOTO_ID_LENGTH] for one in done for photo in one.photos)

@@ -19,7 +19,7 @@ from pydantic import BaseModel, PositiveFloat, TypeAdapter, ValidationError
 from latent_probes.encoders.base import CUSTOM, Description, EmbedTexts, Images, Outputs
 from latent_probes.encoders.redaction import redacted, without_secrets
 from latent_probes.encoders.server_tokens import token_variable
-from latent_probes.errors import EncoderError, NotApplicableError, ProbeError
+from latent_probes.errors import EncoderError, NoSuchOutputError, ProbeError
 from latent_probes.numerics.distances import Array, unit
 from latent_probes.stimuli.study import ANCHORS
 
@@ -109,7 +109,7 @@ class ServerBackend:
         return [_data_uri(image) for image in images]
 
     def text_tower(self) -> EmbedTexts:
-        raise NotApplicableError("a server is sent images only")
+        raise NoSuchOutputError("a server is sent images only")
 
     def forward(self, prepared: Sequence[str], patches: bool, blocks: Collection[int]) -> Outputs:
         if self._failure is None:
