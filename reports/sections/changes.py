@@ -69,7 +69,7 @@ def _tally(results: Results, comparisons: list[Comparison]) -> str:
         outcomes += ", as the settings allow"
     against = results.label(results.run.against) if results.run.against else "the baseline"
     if counts.keys() == {"unchanged"}:
-        return f"Every probe is unchanged from {against}."
+        return f"Every probe {'' if results.passed else 'that was compared '}is unchanged from {against}."
     return f"Probes against {against}: {outcomes}."
 
 

@@ -1,4 +1,4 @@
-"""Photos that are enough for a search may give a probe of pairs under 8 trials. That alone fails no gate."""
+"""Photos that are enough for a search may give a patch probe under 8 trials. That alone fails no gate."""
 
 import pytest
 
@@ -6,7 +6,7 @@ from latent_probes import evaluate
 from latent_probes.results.baseline import save_baseline
 from support.patch_toys import Colours, Places, ramps
 
-MATCH, POSITION = "patches.match", "patches.position"
+MATCH, POSITION, TWIN = "patches.match", "patches.position", "spatial.invariance_on_photos"
 
 
 def run(model, photos, probes=(MATCH, POSITION), **options):
@@ -43,6 +43,13 @@ def test_alone_it_is_undecided(twelve):
 def test_too_few_trials_that_the_user_chose_are_undecided(twelve):
     results = run(Colours(), photo_trials=4, **twelve)
     assert [comparison.change for comparison in results.comparison] == ["undecided"] * 2
+
+
+def test_a_twin_that_the_user_asked_for_is_undecided_with_too_few_photos(tmp_path):
+    asked = {"photos": ramps(tmp_path, 12, size=(96, 64)), "probes": [MATCH, TWIN], "twins": True}
+    results = run(Colours(), baseline=run(Colours(), **asked), **asked)
+    assert {c.probe: c.change for c in results.comparison} == {MATCH: "unchanged", TWIN: "undecided"}
+    assert not results.passed
 
 
 def test_a_baseline_of_eight_trials_survives_a_lost_photo(tmp_path):

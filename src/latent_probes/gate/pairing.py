@@ -76,12 +76,12 @@ class Pairing:
 
     @property
     def is_short_of_photos(self) -> bool:
-        """Whether a probe that divides the photos into trials got too few, and no option would give it more.
+        """Whether it is a patch probe for which the photos give too few trials, though most are the baseline's.
 
-        A search is not such a probe, since it uses every photo. Nor is one that lost most of the baseline's trials.
+        The patch probes run unasked, so their few trials must not fail a gate that the photos are enough for.
         """
         new = self.new
-        ran_out = new.on_photos and not new.gallery and new.grows_with is None
+        ran_out = new.built_in and "patches" in new.markers and new.on_photos and new.grows_with is None
         return ran_out and len(new.trials) < MIN_TRIALS and 2 * len(self.pairs) >= len(self.old.trials)
 
     @property
