@@ -81,7 +81,7 @@ class Pairing:
         The patch probes run unasked, so their few trials must not fail a gate that the photos are enough for.
         """
         new = self.new
-        ran_out = new.built_in and "patches" in new.markers and new.on_photos and new.grows_with is None
+        ran_out = "patches" in new.markers and new.on_photos and not new.gallery and new.grows_with is None
         return ran_out and len(new.trials) < MIN_TRIALS and 2 * len(self.pairs) >= len(self.old.trials)
 
     @property
