@@ -26,8 +26,9 @@ _MOST_RESIDUAL, _MOST_MEDIAN_DISTANCE = 0.25, 0.15
 _LEAST_IMAGES, _MOST_MEAN_RESIDUAL = 3, 2 / 3
 #: A variant that leaves only this share is taken at once.
 _EXACT = 0.01
-#: Any other must also move the vectors the right way, to this cosine, where other weights could not account for it.
-_LEAST_SPECIFIC_COSINE = 1 / 3
+#: One that leaves more than this share must also move the vectors the right way, to this cosine, where other weights
+#: could not account for it.
+_NEARLY_EXACT, _LEAST_SPECIFIC_COSINE = 0.05, 1 / 3
 #: Every variant is screened on two images. The best few that leave under this share are then tried on all.
 _PROMISING, _FINALISTS = 0.9, 3
 
@@ -123,7 +124,7 @@ class Candidate:
             return explanation
         if variant.premise and self._premise_error(variant.premise, varied) > before.sum() / 2:
             return None
-        is_exact = explanation.residual <= _EXACT and len(varied) >= _LEAST_IMAGES
+        is_exact = explanation.residual <= _NEARLY_EXACT and len(varied) >= _LEAST_IMAGES
         return explanation if is_exact or self._is_specific(varied) else None
 
     def _premise_error(self, premise: Embed, rows: Iterable[int]) -> float:
