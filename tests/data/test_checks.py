@@ -29,6 +29,7 @@ def test_folders_that_are_named_like_splits_are_refused_until_they_are_called_cl
         (lambda n: f"fold{n % 2}/{LABELS[n]}/{n}.png", "each holds the same subfolders"),
         (lambda n: f"{LABELS[n]}/video{n % 6}/{n}.png", "hold further folders"),
         (lambda n: f"{['hats', 'masks', 'unlabelled'][n % 3]}/{n}.png", "folders named masks are read as photos"),
+        (lambda n: f"{['photos', 'masks', 'maps'][n % 3]}/{n}.png", "folders named masks are read as photos"),
         (lambda n: f"{n % 3 - 1}/{n}.png", "4 photo(s) whose label is missing (-1)"),
         (lambda n: f"{LABELS[n]}/{n // 6}_jpg.rf.{n:032x}.png", "6 photo(s) are named like an edit"),
         (lambda n: f"{['train', 'bus', 'car'][n % 3]}/{n}.png", None),

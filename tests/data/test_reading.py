@@ -5,6 +5,8 @@ import pytest
 
 from latent_probes import ProbeError, evaluate
 from latent_probes.cli import main
+from latent_probes.common.photo_rules import PhotoRules
+from latent_probes.data.dataset import DatasetOptions
 from latent_probes.data.pairs import pair_gallery, pair_grids
 from latent_probes.data.reading import read_dataset
 from support import numbered, photos
@@ -20,7 +22,7 @@ SEARCH = {"probes": ["photos.retrieval"], "cache": False}
 
 
 @pytest.mark.parametrize(
-    "word", [-1, "-1.0", None, "None", "unknown", "Unknown", float("nan"), "NA", "?", "Missing", "-", "unlabeled"]
+    "word", [-1, "-1.0", None, "None", "unknown", "Unknown", float("nan"), "NA", "?", "-", "unlabeled"]
 )
 def test_photos_without_a_label_are_left_out(word):
     labels = np.arange(40) % 4
@@ -38,7 +40,8 @@ def test_photos_without_a_label_are_left_out(word):
         ([-1, 0, 1], [], {"0", "1"}),
         ([-1, 0, 1], [-1], {"-1", "0", "1"}),
         (["rock", "paper", "None", "unknown"], ["none"], {"rock", "paper", "None"}),
-        (["whole", "missing", "?"], ["missing"], {"whole", "missing"}),
+        (["whole", "missing", "?"], [], {"whole", "missing"}),
+        (["-", "1+", "2+", "?"], [], {"-", "1+", "2+"}),
     ],
 )
 def test_such_a_label_may_be_a_class(labels, kept, classes):
@@ -56,6 +59,13 @@ def test_photos_without_a_group_are_not_one_group(word):
     hits, precisions = numbered.truth(vectors, labels, groups)
     assert [result.score, result.metrics["mean_average_precision"]] == pytest.approx([hits.mean(), precisions.mean()])
     assert precisions.mean() != pytest.approx(numbered.truth(vectors, labels, np.minimum(groups, 100))[1].mean())
+
+
+def test_minus_one_may_be_a_real_group():
+    rows = [(numbered.photo(i), i % 2, i % 4 - 1) for i in range(16)]
+    options = DatasetOptions(rules=PhotoRules(kept_labels=("-1",)))
+    assert len({record.group for record in read_dataset(rows, options=options).records}) == 4
+    assert "--probe-keep-label=-1" in " ".join(read_dataset(rows).notes)
 
 
 def test_pairs_without_a_group_are_not_one_subject(tmp_path):

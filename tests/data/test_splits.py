@@ -129,6 +129,17 @@ def test_a_column_that_may_be_the_split_is_refused_until_it_is_settled(tmp_path,
     assert query_and_gallery_numbers(read(file, column={"split": "none"})) == POOLED
 
 
+def test_slicing_by_the_column_of_splits_does_not_pool_them(tmp_path):
+    assert query_and_gallery_numbers(read_dataset(table_with(tmp_path, usage=split), ["usage"])) == SPLIT
+
+
+@pytest.mark.parametrize("names", [("train station", "test track"), ("probe A", "reference scanner")])
+def test_a_value_that_only_contains_a_splits_name_is_no_split(tmp_path, names):
+    assert query_and_gallery_numbers(read(table_with(tmp_path, place=lambda n: names[n % 2]))) == POOLED
+    save(tmp_path / "nested", lambda n: f"{LABELS[n]}/{names[n % 2]}/{n}.png")
+    assert query_and_gallery_numbers(read(tmp_path / "nested")) == POOLED
+
+
 def test_ordinary_columns_are_not_taken_for_the_split(tmp_path):
     scenes = ["train", "test tube", "bus", "car", "van"]
     file = table_with(tmp_path, covid_test=lambda n: n % 2, scene=lambda n: scenes[n % 5], origin=lambda n: "train")

@@ -120,6 +120,13 @@ def test_a_server_that_can_answer_no_probe_is_not_passed(server, baseline):
         evaluate(server.spec, baseline=baseline, **ASKED | {"probes": PATCH_PROBES})
 
 
+def test_nor_is_it_beside_a_model_that_is_compared(server, baseline):
+    models = {"served": server.spec, "next": Checkpoint()}
+    results = evaluate(models, baseline=baseline, **ASKED | {"probes": PATCH_PROBES})
+    (reason,) = results.gate.reasons
+    assert not results.passed and reason.startswith("served lacks the patches")
+
+
 @pytest.mark.integration
 @pytest.mark.parametrize("selection", [[], ["-m", "not heatmap and not text"]], ids=["everything", "as in 0.3"])
 def test_the_command_gates_a_server_against_its_checkpoint(project, selection):

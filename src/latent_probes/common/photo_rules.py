@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 _FIRST_NO_LABEL_WORDS = ("-1", "none", "unknown")
 #: Labels that mark a photo as unlabelled, unless `--probe-keep-label` makes one a class.
-NO_LABEL_WORDS = (*_FIRST_NO_LABEL_WORDS, "missing", "unlabeled", "unlabelled", "?", "-", "--", ".")
+NO_LABEL_WORDS = (*_FIRST_NO_LABEL_WORDS, "unlabeled", "unlabelled", "?", "-", "--", ".")
 
 
 @dataclass(frozen=True)
@@ -25,8 +25,8 @@ class PhotoRules:
         return set(NO_LABEL_WORDS if self.version > 2 else _FIRST_NO_LABEL_WORDS) - set(self.kept_labels)
 
     @property
-    def no_group_words(self) -> tuple[str, ...]:
-        return NO_LABEL_WORDS if self.version > 2 else ()
+    def no_group_words(self) -> set[str]:
+        return self.no_label_words | {"missing"} if self.version > 2 else set()
 
 
 RULES_OF_0_3 = PhotoRules("exact", _FIRST_NO_LABEL_WORDS, version=1)

@@ -23,7 +23,7 @@ from latent_probes.errors import listed
 _MAX_TEXT_FILES, _MAX_BYTES_READ = 50, 2**16
 MASK_FOLDERS = {"masks", "segmentations", "annotations", "labels", "thumbnails", "thumbs"}
 #: Cells that may mark a missing value. Those that the rules keep, such as the class Na, get a warning.
-_MAYBE_MISSING = {*NO_LABEL_WORDS, *map(folded, MISSING)}
+_MAYBE_MISSING = {*NO_LABEL_WORDS, "missing", *map(folded, MISSING)}
 
 
 def nested_folder_notes(

@@ -263,16 +263,18 @@ def _check_empty_classes(empty: list[Path], class_depth: int, listing: Listing, 
 def _mask_folders(folder: _Folder) -> list[Path]:
     """The folders of masks or thumbnails that lie beside the photos, or beside a folder such as `images`.
 
-    Anywhere else, `masks` may well be a class.
+    Beside any other folder, `masks` may well be a class.
     """
     counts = Counter(file.parent for file in folder.images)
     with_images = {ancestor for parent in counts for ancestor in (parent, *parent.parents)}
     folders = [path for path in folder.listing.folders[1:] if path in with_images]
     with_image_folder = {path.parent for path in folders if _IMAGE_FOLDER.fullmatch(path.name)}
+    masks = [path for path in folders if path.name.lower() in MASK_FOLDERS]
+    with_classes = {path.parent for path in set(folders) - set(masks) if not _IMAGE_FOLDER.fullmatch(path.name)}
     return [
         path
-        for path in folders
-        if path.name.lower() in MASK_FOLDERS
+        for path in masks
+        if path.parent not in with_classes
         and (path.parent in with_image_folder or 0 < counts[path] <= counts[path.parent])
     ]
 

@@ -50,6 +50,12 @@ def split_kind(name: str) -> str | None:
     return next((kind for kind, known in _WORDS_BY_KIND.items() if not known.isdisjoint(words)), None)
 
 
+def _is_only_a_split(name: str) -> bool:
+    """True of `test` and `test set`, and not of `test track`."""
+    words = set(_words(name)) - _FLAG_WORDS
+    return bool(words) and all(map(split_kind, words))
+
+
 def are_queries_and_gallery(names: Iterable[str]) -> bool:
     """Whether, as splits, some of these would search the others."""
     return all(_query_and_gallery_splits(list(names)))
@@ -141,7 +147,7 @@ def _negated(flags: list[bool | None]) -> list[bool | None]:
 def with_inferred_splits(dataset: PhotoDataset, headings: Sequence[str]) -> PhotoDataset:
     """For photos with no splits, take those that one of these spare columns names, or else those of their folders.
 
-    A column that may or may not be the split is a `Doubt`.
+    A column that is likely but not sure to be the split is a `Doubt`.
     """
     records, is_allowed = dataset.records, dataset.rules.version > 2
     columns = {heading: [record.value(heading) for record in records] for heading in headings}
@@ -150,13 +156,15 @@ def with_inferred_splits(dataset: PhotoDataset, headings: Sequence[str]) -> Phot
     by_folder = _split_folders_of(records)
     folders = listed(sorted(set(by_folder) - {""}))
 
-    if is_allowed and len(naming) == 1 and all(map(split_kind, set(columns[naming[0]]))):
+    if is_allowed and len(naming) == 1 and all(map(_is_only_a_split, set(columns[naming[0]]))):
         splits, note = columns[naming[0]], f"The splits are from the column {naming[0]!r}. {_HOW_TO_POOL}"
         dataset = replace(dataset, spare_headings=tuple(one for one in dataset.spare_headings if one not in naming))
     elif is_allowed and by_folder and not naming:
         splits, note = by_folder, f"The folders {folders} are read as splits. {_HOW_TO_POOL}"
     elif naming or marking:
-        return replace(dataset, notes=[*dataset.notes, _unused_split_doubt(naming + marking)])
+        is_likely = marking or any(_is_only_a_split(cell) for heading in naming for cell in set(columns[heading]))
+        note = _unused_split_note(naming + marking)
+        return replace(dataset, notes=[*dataset.notes, Doubt(note) if is_likely else note])
     elif by_folder:
         note = f"The folders {folders} are not read as splits, so their photos all search each other."
         return replace(dataset, notes=[*dataset.notes, note])
@@ -172,8 +180,8 @@ def _names_splits(values: set[str]) -> bool:
 
 
 def _marks_a_split(heading: str, values: set[str]) -> bool:
-    words, values = set(_words(heading)) - _FLAG_WORDS, values - {""}
-    return bool(words) and all(map(split_kind, words)) and len(values) > 1 and _are_booleans(values)
+    values = values - {""}
+    return _is_only_a_split(heading) and len(values) > 1 and _are_booleans(values)
 
 
 def _split_folders_of(records: Sequence[PhotoRecord]) -> list[str]:
@@ -185,15 +193,15 @@ def _split_folders_of(records: Sequence[PhotoRecord]) -> list[str]:
     splits = {}
     for folder, label in set(places):
         names = folder.absolute().relative_to(root).parts
-        splits[folder, label] = next((name for name in names if name != label and split_kind(name)), "")
+        splits[folder, label] = next((name for name in names if name != label and _is_only_a_split(name)), "")
     found = [splits[place] for place in places]
     return found if 2 * found.count("") < len(found) and are_queries_and_gallery(set(found)) else []
 
 
-def _unused_split_doubt(headings: Sequence[str]) -> Doubt:
+def _unused_split_note(headings: Sequence[str]) -> str:
     others = f", as does {listed(map(repr, headings[1:]))}" if headings[1:] else ""
     flag = f"--probe-column {shlex.quote(f'split={headings[0]}')}"
-    return Doubt(f"The column {headings[0]!r} looks like a split{others}. To use it, give {flag}. {_HOW_TO_POOL}")
+    return f"The column {headings[0]!r} looks like a split{others}. To use it, give {flag}. {_HOW_TO_POOL}"
 
 
 def queries_and_gallery(dataset: PhotoDataset) -> tuple[list[PhotoRecord], list[PhotoRecord], list[str]]:

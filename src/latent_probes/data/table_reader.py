@@ -124,10 +124,9 @@ class _DatasetBuilder:
         readers |= {name: table.readers[heading] for name, heading in sliced.items()}
         self._metadata.add_table(len(table.rows), readers)
 
-        unused = [heading for heading in without_role if heading not in sliced.values()]
-        self._unused_headings += unused
+        self._unused_headings += [heading for heading in without_role if heading not in sliced.values()]
         if not (roles.has_splits or table.split) or table.verbatim:
-            few_valued = [one for one in spare if one in unused and len(set(table.readers[one]())) < 10]
+            few_valued = [one for one in spare if len(set(table.readers[one]())) < 10]
             self._possible_splits += [self._spare_headings[heading_key(one)] for one in few_valued]
 
     def _add_photos(self, table: Table, heading: str) -> None:
@@ -268,9 +267,9 @@ class _DatasetBuilder:
         if self._group_heading and ungrouped:
             notes.append(
                 f"{len(ungrouped):,} photo(s) whose group is missing (NA, -1 or the like) are each a "
-                f"group of their own: {listed(ungrouped)}."
+                f"group of their own: {listed(ungrouped)}. If -1 is a real group, give --probe-keep-label=-1."
             )
-        notes += value_notes("group", (self._groups[index] for index in kept if self._groups[index]))
+        notes += value_notes("group", filter(None, (self._groups[i] for i in kept)), self._options.rules.kept_labels)
         for column in self._sliced_by:
             cells = self._metadata.cells(column)
             notes += value_notes(f"value of {column}", (cells[index] for index in kept))

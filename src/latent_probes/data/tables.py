@@ -56,8 +56,10 @@ def placeholder_labels(labels: Iterable[str], rules: PhotoRules) -> set[str]:
     forms = {label: canonical(label) for label in set(labels) - MISSING}
     placeholders = rules.no_label_words
     symbols = {form for form in forms.values() if re.fullmatch(r"\W+", form)}
-    if symbols - placeholders:  # the classes are characters, so - beside + is one of them
+    if symbols - placeholders:  # the classes are characters
         placeholders -= symbols
+    if any(label.endswith("+") for label in forms):  # grades, as in -, 1+, 2+
+        placeholders.discard("-")
     classes = set(forms.values()) - (placeholders - {"-1"})
     if classes in ({"-1", "1"}, {"-1", "+1"}, {"-1", "+1.0"}):  # binary labels, in which -1 is the negative class
         placeholders.discard("-1")

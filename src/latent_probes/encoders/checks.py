@@ -101,7 +101,7 @@ def require_unpacked(spec: str, anchors: Images, vectors: Array, embed: Callable
         return
     fading = [Image.blend(*pair, step / _FADE_STEPS) for pair in pairwise(anchors) for step in range(_FADE_STEPS)]
     top = _top_bytes(embed(fading))
-    if top is None or len(np.unique(top)) <= 2:  # a mask of 0 and 255 is not packed
+    if top is None or np.gcd.reduce(np.diff(np.unique(top)).astype(int)) != 1:  # coarse levels, such as 0 and 255
         return
     steps = np.abs(np.diff(top, axis=0))
     steps = steps[steps > 0]

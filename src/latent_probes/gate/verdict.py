@@ -140,8 +140,8 @@ def _run_reasons(results: Results) -> list[str]:
         reasons.append(f"The baseline has {listed(missing, 12)}, which these results lack. Merge every job's results.")
     if cells := [(gap.probe, gap.encoder) for gap in missing_from_merge(results)]:
         reasons.append(
-            f"No job ran {_list_cells(results, cells)}. Merge every job's results, or give --probe-direction "
-            "PROBE=ignored for a probe that no job is meant to run."
+            f"No job ran {_list_cells(results, cells)}. Merge every job's results, or run the jobs with "
+            "--probe-direction PROBE=ignored for a probe that none is meant to run."
         )
     reasons += [
         f"The claim {claim.claim} of {results.label(claim.encoder)} is {claim.status}, which is a surprise."
@@ -151,14 +151,20 @@ def _run_reasons(results: Results) -> list[str]:
     reasons += [f"The test {test.test} failed. pytest's output says why." for test in results.failed_tests]
     if not (results.results or results.searches or any(claim.status != "not-run" for claim in claims)):
         reasons.append(NOTHING_MEASURED)
-    elif _expects_comparison(results) and not results.comparison:
+    elif _expects_comparison(results) and (not results.comparison or _wholly_excused(results)):
         reasons.append(nothing_compared(results))
     return reasons
 
 
+def _wholly_excused(results: Results) -> list[str]:
+    """The servers and exports that were excused from some probes, and compared on none."""
+    compared = {comparison.encoder for comparison in results.comparison if comparison.direction != "ignored"}
+    return [gap.encoder for gap in results.gaps if gap.excused and gap.encoder not in compared]
+
+
 def nothing_compared(results: Results) -> str:
-    if excused := [gap.encoder for gap in results.gaps if gap.excused]:
-        return f"{excused[0]} lacks the patches or text that these probes need, so nothing was compared. Select others."
+    if excused := _wholly_excused(results):
+        return f"{excused[0]} lacks the patches or text that these probes need, so it was not compared. Select others."
     if against := results.run.against:
         return f"No probe has a result of both {against} and another encoder, so nothing was compared. Select one."
     return (

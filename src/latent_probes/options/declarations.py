@@ -240,7 +240,7 @@ class RunOptions:
         "COLUMN", "Recall for each value of [a column](search.md#sites-scanners-and-subgroups) or "
         "[an attribute](scan.md#attributes), and `confounder.COLUMN`", str.strip, many="replacing")]
     keep_label: Annotated[list[str], Option(
-        "LABEL", "Read a word such as `-1` or `unknown` as a class, and not as [no label](own-data.md#values)",
+        "LABEL", "Read a word such as `-1` or `unknown` as a class or group, and not as [missing](own-data.md#values)",
         _kept_label, default_in_words="The baseline's", many="commas")]
     copies: Annotated[str, Option(
         "WHICH", "Which [copies](own-data.md#copies) count as one photo: `near`, or only `exact` ones",

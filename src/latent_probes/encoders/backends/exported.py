@@ -30,8 +30,8 @@ _DEVICE_ERROR = re.compile(r"cuda|nvidia|\bmps\b|\bdevices?\b", re.IGNORECASE)
 _SHAPE_ERROR = re.compile(r"shape|size|dimension|rows|broadcast", re.IGNORECASE)
 _MAX_TRACED_BATCH = 64
 _HIDDEN, _POOLER, _PROJECTED = "last_hidden_state", "pooler_output", "image_embeds"
-_NAMED_AS_A_VECTOR = re.compile(r"embed|feature|vector")
-_NO_IMAGE_VECTOR = re.compile(r"text|logit|prob|score|attention|hidden_states")
+_NAMED_AS_A_VECTOR = re.compile(r"embed|feature|vector", re.IGNORECASE)
+_NO_IMAGE_VECTOR = re.compile(r"text|logit|prob|score|attention|hidden_states", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
