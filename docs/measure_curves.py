@@ -41,8 +41,7 @@ def cell(curve: CurveResult) -> str:
 
 def row(encoder: str, photos: Path) -> str:
     probes = [f"curve.{name}" for name in CHANGES]
-    options = {"curves": CHANGES, "curve_queries": QUERIES, "copies": "exact"}
-    results = evaluate(encoder, name="model", photos=photos, probes=probes, **options)
+    results = evaluate(encoder, name="model", photos=photos, curves=CHANGES, curve_queries=QUERIES, probes=probes)
     curves = [breaking_curves(results)[probe, "model"] for probe in probes]
     return f"| {encoder.partition('/')[2]} | {curves[0].clean:.3f} | {' | '.join(map(cell, curves))} |"
 

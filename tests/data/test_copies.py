@@ -8,13 +8,11 @@ import pytest
 from PIL import Image, ImageDraw
 
 from latent_probes import evaluate, fix
-from latent_probes.common.photo_rules import PhotoRules
 from latent_probes.data import copies
 from latent_probes.data.copies import CopyFinder
-from latent_probes.data.dataset import DatasetOptions
 from latent_probes.data.episodes import cut_episodes
 from latent_probes.data.gallery import photo_gallery
-from latent_probes.data.pairs import pair_gallery, pair_grids
+from latent_probes.data.pairs import pair_gallery
 from latent_probes.data.reading import read_dataset
 from latent_probes.data.summary import describe_dataset
 from latent_probes.data.twin_photos import twin_pairs
@@ -167,61 +165,6 @@ def test_twins_small_trials_and_pairs_use_no_photo_twice(tmp_path):
     save(tmp_path, pairs | {name.replace(".", "x."): halved(image) for name, image in pairs.items()})
     gallery = pair_gallery(tmp_path, seed=0)
     assert len(gallery.photos) == len(gallery.queries) == 4
-
-
-def turned(image, number):
-    return image.transpose(list(Image.Transpose)[number % 7])
-
-
-def mean_colours(images):
-    """No turn changes these vectors."""
-    return np.array([np.asarray(image.convert("RGB"), float).mean(axis=(0, 1)) - 120 for image in images])
-
-
-@pytest.mark.parametrize("copy", [halved, recompressed, Image.Image.copy])
-def test_a_mirrored_or_turned_copy_is_no_match(copy):
-    rows = [(scene(i, i % 3), i % 3) for i in range(21)]
-    rows += [(copy(turned(image, i)), label) for i, (image, label) in enumerate(rows)]
-    vectors, labels = mean_colours([image for image, _ in rows]), [label for _, label in rows]
-    hits, _ = numbered.truth(vectors, labels, np.arange(42) % 21)
-    found = photo_gallery(read_dataset(rows), seed=0)
-    assert len(found.photos) == 42 and "21 photo(s) are mirrored or turned" in " ".join(found.notes)
-    assert len({(photo.group, int(photo.key) % 21) for photo in found.photos}) == len(set(found.key.query_groups)) == 21
-    if copy is not Image.Image.copy:  # exact turns tie
-        assert evaluate(mean_colours, photos=rows, **SEARCH).results[0].score == pytest.approx(hits.mean())
-        assert evaluate(mean_colours, photos=rows, copies="exact", **SEARCH).results[0].score > hits.mean() + 0.2
-
-
-def test_a_turned_copy_of_a_query_is_no_match_and_stays_none_for_the_baseline(tmp_path):
-    save(tmp_path, split() | {f"gallery/c{c}/x.png": turned(scene(0, c), c) for c in range(4)})
-    gallery = photo_gallery(read_dataset(tmp_path), seed=0)
-    for one in (gallery, gallery.restore(gallery.manifest)):
-        assert sorted(one.key.counts(query)[0] for query in range(12)) == [5] * 4 + [6] * 8
-    older = photo_gallery(read_dataset(tmp_path, options=DatasetOptions(rules=PhotoRules(version=2))), seed=0)
-    assert {older.key.counts(query)[0] for query in range(12)} == {6}
-
-
-@pytest.mark.parametrize("label", [lambda i, turn: turn, lambda i, turn: i], ids=["the turn", "the photo"])
-def test_turns_that_the_classes_are_about_are_separate_photos(label):
-    rows = [(scene(i).rotate(90 * turn, expand=True), label(i, turn)) for i in range(4) for turn in range(4)]
-    gallery = photo_gallery(read_dataset(rows), seed=0)
-    assert [gallery.key.counts(query) for query in range(16)] == [(3, 12)] * 16
-
-
-def test_the_sides_of_a_pair_may_mirror_each_other(tmp_path):
-    save(tmp_path, {f"before/{i}.png": scene(i) for i in range(4)})
-    save(tmp_path, {f"after/{i}.png": turned(scene(i), 0) for i in range(4)})
-    gallery = pair_gallery(tmp_path, seed=0)
-    assert [gallery.key.counts(query) for query in range(4)] == [(1, 3)] * 4
-    assert len(pair_grids(tmp_path, count=9, seed=0)) == 2
-
-
-@pytest.mark.integration
-def test_the_only_turned_copy_among_real_photos_is_one_mirrored_dog(reference):
-    files = [*reference.glob("photos/grocery/*/*/*.jpg"), *reference.glob("photos/subjects/*/*.*")]
-    dataset = read_dataset(files)
-    (pair,) = copies.turned_copies(dataset.records, dataset.digests)
-    assert {record.photo.name for record in pair} == {"dog5/02.jpg", "dog5/03.jpg"}
 
 
 def test_a_fix_counts_copies_once_and_remembers_them():

@@ -91,12 +91,7 @@ def test_many_photos_are_sampled_without_reading_them_all(tmp_path, monkeypatch,
         read.update(photo.path for photo in photos)
         return {photo: str(photo.path) for photo in photos}
 
-    def turned_copies(records, digests):
-        read.update(record.photo.path for record in records)
-        return []
-
     monkeypatch.setattr(CopyFinder, "identities", identities)
-    monkeypatch.setattr("latent_probes.data.gallery.turned_copies", turned_copies)
     monkeypatch.setattr(Digests, "of", lambda self, photo: str(hash(photo)))
     monkeypatch.setattr(Image, "open", lambda path: pytest.fail(f"{path} was opened"))
     dataset = read_dataset(tmp_path)

@@ -17,7 +17,7 @@ class PhotoRules:
     kept_labels: tuple[str, ...] = ()
     #: In version 1, of releases up to 0.3, a sample thins every class, a query's copy stays in the gallery, and any
     #: folder in a split is a class. Before version 3, a doubtful layout gets only a warning, no split is inferred,
-    #: masks are photos, mirrored copies are not looked for, and fewer words mark a missing value.
+    #: masks are photos, and fewer words mark a missing value.
     version: int = 3
 
     @property

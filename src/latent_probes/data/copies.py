@@ -1,7 +1,4 @@
-"""Finding copies among the user's photos: by equal pixels, by near-equal pixels, or by augmentation tools' names.
-
-Mirrored and quarter-turned copies are found apart from those, by `turned_copies`.
-"""
+"""Finding copies among the user's photos: by equal pixels, by near-equal pixels, or by augmentation tools' names."""
 
 from __future__ import annotations
 
@@ -25,8 +22,6 @@ from latent_probes.stimuli.images import Photo
 T = TypeVar("T")
 #: Returns a photo's identity: a string that it shares with its copies and with no other photo.
 Identify: TypeAlias = Callable[[AnyPhoto], str]
-#: A mirroring or a quarter or half turn. None leaves an image as it is.
-_Turn: TypeAlias = Image.Transpose | None
 
 #: File stems that only a tool gives: Roboflow's, Augmentor's, and NAME_aug3 unless that is a date in August.
 #: In these patterns and `_EDITED`, the groups spell the original's stem.
@@ -95,7 +90,7 @@ class CopyFinder:
         sets, digest_of = UnionFind(), self.digests.of
         if self.near:
             distinct = sorted({digest_of(photo): photo for photo in photos}.values(), key=self._largest_first)
-            for copy, original in _near_copies(distinct, self.digests, [None], [0] * len(distinct)).items():
+            for copy, original in _near_copies(distinct, self.digests).items():
                 sets.join(digest_of(distinct[copy]), digest_of(distinct[original]))
         if self.near and self.originals_by_name:
             first_digests: dict[AnyPhoto, str] = {}
@@ -181,54 +176,27 @@ def originals_by_name(records: Iterable[PhotoRecord]) -> dict[AnyPhoto, AnyPhoto
     return originals
 
 
-def turned_copies(records: Iterable[PhotoRecord], digests: Digests) -> list[tuple[PhotoRecord, PhotoRecord]]:
-    """Pair each mirrored or quarter-turned copy with one other version of its photo.
-
-    Only photos of one label are compared, since a turned 6 is a 9 and a mirrored left arrow is a right one.
-    """
-    by_pixels = {(digests.of(record.photo), record.label): record for record in records}
-    distinct = [by_pixels[key] for key in sorted(by_pixels)]
-    _, classes = np.unique([record.label for record in distinct], return_inverse=True)
-    copies = _near_copies([record.photo for record in distinct], digests, list(Image.Transpose), classes.tolist())
-    return [(distinct[copy], distinct[original]) for copy, original in copies.items()]
-
-
-def _near_copies(
-    photos: Sequence[AnyPhoto], digests: Digests, turns: Sequence[_Turn], classes: Sequence[int]
-) -> dict[int, int]:
-    """Map the index of each photo to that of an earlier one of its class which it nearly equals after one of `turns`.
+def _near_copies(photos: Sequence[AnyPhoto], digests: Digests) -> dict[int, int]:
+    """Map the index of each near copy to that of its original, which is earlier. `photos` holds no exact copies.
 
     A copy must be near the original itself, so that the frames of a slow video do not chain into one photo.
     """
 
-    def is_copy(copy: AnyPhoto, turn: _Turn, original: AnyPhoto) -> bool:
+    def is_copy(copy: AnyPhoto, original: AnyPhoto) -> bool:
         def compare() -> Array:
-            return np.array([_details_agree(digests.image(original), _turned(digests.image(copy), turn))])
+            return np.array([_details_agree(digests.image(original), digests.image(copy))])
 
-        return bool(digests.cached(f"near copy {digests.of(original)} {digests.of(copy)} {turn!r}", compare)[0])
-
-    def originals_among(others: list[int], index: int) -> Iterator[int]:
-        own, theirs = _thumbnails([summaries[index]]), _thumbnails([summaries[other] for other in others])
-        for turn in turns:
-            similar = _similar_thumbnails(_turned_thumbnails(own, turn), theirs)
-            yield from (others[place] for place in similar if is_copy(photos[index], turn, photos[others[place]]))
+        return bool(digests.cached(f"near copy {digests.of(original)} {digests.of(copy)}", compare)[0])
 
     summaries = [digests.summary(photo) for photo in photos]
     originals: dict[int, int] = {}
-    for index, earlier in _candidates(summaries, turns, classes):
+    for index, earlier in _candidates(summaries):
         others = list(dict.fromkeys(originals.get(other, other) for other in earlier))
-        if (original := next(originals_among(others, index), None)) is not None:
-            originals[index] = original
+        for position in _similar_thumbnails(summaries[index], [summaries[other] for other in others]):
+            if is_copy(photos[index], photos[others[position]]):
+                originals[index] = others[position]
+                break
     return originals
-
-
-def _turned(image: Image.Image, turn: _Turn) -> Image.Image:
-    return image if turn is None else image.transpose(turn)
-
-
-def _turned_thumbnails(thumbnails: Array, turn: _Turn) -> Array:
-    cells = np.arange(THUMBNAIL_SIDE**2, dtype=np.int32).reshape(THUMBNAIL_SIDE, THUMBNAIL_SIDE)
-    return thumbnails.reshape(len(thumbnails), -1, 3)[:, np.asarray(_turned(Image.fromarray(cells), turn))]
 
 
 def _thumbnails(summaries: Sequence[ImageSummary]) -> Array:
@@ -250,37 +218,32 @@ def _features(thumbnails: Array) -> Array:
     return np.hstack([brightness, colour]) / (THUMBNAIL_SIDE * _contrast(thumbnails)[:, None])
 
 
-def _candidates(
-    summaries: list[ImageSummary], turns: Sequence[_Turn], classes: Sequence[int]
-) -> Iterator[tuple[int, list[int]]]:
+def _candidates(summaries: list[ImageSummary]) -> Iterator[tuple[int, list[int]]]:
     """Yield each image's index with those of the earlier images that may be its original, nearest first."""
     from scipy.spatial import KDTree
 
     large_enough = [index for index, summary in enumerate(summaries) if min(summary.size) >= _MIN_SIDE]
     indices: list[int] = []
-    batches = []
+    features = []
     for batch in chunks(large_enough, 1000):
         thumbnails = _thumbnails([summaries[index] for index in batch])
         has_structure = _contrast(thumbnails) >= _MIN_CONTRAST
         if has_structure.any():
             indices += np.array(batch)[has_structure].tolist()
-            features = {turn: _features(_turned_thumbnails(thumbnails[has_structure], turn)) for turn in {None, *turns}}
-            batches.append(np.stack([features[turn] for turn in (None, *turns)], axis=1))
+            features.append(_features(thumbnails[has_structure]))
     if len(indices) < 2:
         return
-    # As a further coordinate, the class's number puts the other classes out of reach.
-    points = np.insert(np.vstack(batches), 0, np.array(classes)[indices, None], axis=2)
     # A copy is far nearer than any other photo, so an approximate search finds it, and stays fast among lookalikes.
-    tree = KDTree(points[:, 0])
-    _, nearest = tree.query(points[:, 1:], _MAX_CANDIDATES, eps=6, distance_upper_bound=_MAX_FEATURE_DISTANCE)
-    nearest = nearest.reshape(len(points), -1)
+    points = np.vstack(features)
+    _, nearest = KDTree(points).query(points, _MAX_CANDIDATES, eps=6, distance_upper_bound=_MAX_FEATURE_DISTANCE)
     for row in np.flatnonzero(nearest.min(axis=1) < np.arange(len(points))):
         yield indices[row], [indices[other] for other in nearest[row] if other < row]
 
 
-def _similar_thumbnails(own: Array, others: Array) -> Array:
+def _similar_thumbnails(summary: ImageSummary, others: list[ImageSummary]) -> Array:
     """The positions in `others` of the thumbnails that are close enough for a copy."""
-    difference = np.abs(others - own).reshape(len(others), -1)
+    own = _thumbnails([summary])
+    difference = np.abs(_thumbnails(others) - own).reshape(len(others), -1)
     max_rms = min(_MAX_RMS, _MAX_RMS_OF_CONTRAST * _contrast(own)[0])
     return np.flatnonzero(
         (difference.max(axis=1) <= _MAX_CELL_DIFFERENCE) & ((difference**2).mean(axis=1) <= max_rms**2)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
-from latent_probes.data.copies import CopyFinder, Identify, UnionFind, turned_copies
+from latent_probes.data.copies import CopyFinder, Identify, UnionFind
 from latent_probes.data.dataset import PhotoDataset, PhotoRecord, shuffle_key, shuffled
 from latent_probes.data.digests import Digests
 from latent_probes.data.manifest import Manifest, locate_records, photo_id, unchanged
@@ -156,8 +156,6 @@ def photo_gallery(dataset: PhotoDataset, *, size: int | None = None, seed: int) 
         notes.append(f"The queries are a seeded sample: {len(queries):,} of {len(query_pool or photos):,}.")
 
     merged = merged_groups(distinct_queries, distinct_photos)
-    if dataset.rules.copies == "near" and dataset.rules.version > 2:
-        notes += _merge_turned_copies(queries + photos, digests, merged)
     total = len(query_pool) + len(pool) - len(copies) - len(left_out)
     manifest = Manifest.of_gallery(total, photos, queries, digests, merged, dataset.rules)
     copy_ids = defaultdict(list)
@@ -193,28 +191,6 @@ def _leaks_to_leave_out(
     copies = {copy for copy, _ in leaks}
     labels_with_other_photos = {photo.label for photo in photos if photo not in copies}
     return {copy for copy in copies if copy.label in labels_with_other_photos}
-
-
-def _merge_turned_copies(records: list[PhotoRecord], digests: Digests, merged: UnionFind) -> list[str]:
-    """Put a photo's mirrored and quarter-turned copies in its group. All are kept, since any may be the upright one.
-
-    Where most classes are nothing but turns of one photo, finding those is the user's task, and none is merged.
-    """
-    copies = [pair for pair in turned_copies(records, digests) if len({merged.root(one.group) for one in pair}) > 1]
-    if not copies:
-        return []
-    photos_by_label = defaultdict(set)
-    for record in records:
-        photos_by_label[record.label].add(digests.of(record.photo))
-    with_matches = {label: len(photos) for label, photos in photos_by_label.items() if len(photos) > 1}
-    copies_by_label = Counter(copy.label for copy, _ in copies)
-    all_turns = [label for label, size in with_matches.items() if copies_by_label[label] == size - 1]
-    note = f"{len(copies):,} photo(s) are mirrored or turned copies of others"
-    if 2 * len(all_turns) > len(with_matches):
-        return [f"{note}. Most classes have no other photos, so these count as matches."]
-    for copy, original in copies:
-        merged.join(copy.group, original.group)
-    return [f"{note}, and may not find each other: {listed(f'{a.row} and {b.row}' for a, b in copies)}."]
 
 
 def restore_gallery(dataset: PhotoDataset, seed: int, manifest: Manifest) -> Gallery:
